@@ -1,0 +1,313 @@
+//! Everything remembered about one target of one probe.
+
+use serde::{Deserialize, Serialize};
+
+use super::series::Series;
+use crate::model::settings::Baseline as Rules;
+use crate::model::{
+    Conditions, Measure, Obstacle, Outcome, Probe, Reading, Reason, Sample, Setup, TargetReport, TargetStatus,
+    Timestamp, Verdict,
+};
+
+const FAILURES_TO_CONFIRM: u32 = 3;
+/// Baselines kept for each measure, so that going back to an earlier size or part finds its own.
+const SETUPS_KEPT: usize = 4;
+
+/// Why a target should be measured again, which decides how soon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    Routine,
+    Learning,
+    /// A verdict hangs on the next samples.
+    Confirming,
+    /// It was skipped for a reason that passes.
+    Gap,
+    /// It has failed this many times since its failure was certain.
+    Backoff(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TargetRecord {
+    /// Whether the probe's last plan had this target.
+    pub planned: bool,
+    pub reason: Reason,
+    pub detail: String,
+    pub measured_at: Option<Timestamp>,
+    pub failure: Option<Incident>,
+    /// Its count is of the clean runs since.
+    pub wrong_data: Option<Incident>,
+    /// Most recently measured first. The first of each measure is the one exported.
+    pub tracks: Vec<Track>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Incident {
+    pub since: Timestamp,
+    pub count: u32,
+    pub latest: Obstacle,
+}
+
+/// A series with what identifies it and its last sample.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Track {
+    pub measure: Measure,
+    /// `None` for a baseline that was pinned before any sample; the first sample adopts it.
+    pub last: Option<Observation>,
+    pub series: Series,
+    /// The circumstances when the baseline was first judged against or learned.
+    pub baseline_conditions: Option<Conditions>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Observation {
+    pub value: f64,
+    pub at: Timestamp,
+    pub setup: Setup,
+    pub conditions: Conditions,
+}
+
+impl Default for TargetRecord {
+    fn default() -> Self {
+        Self {
+            planned: false,
+            reason: Reason::NotYetRun,
+            detail: String::new(),
+            measured_at: None,
+            failure: None,
+            wrong_data: None,
+            tracks: Vec::new(),
+        }
+    }
+}
+
+impl Track {
+    pub fn new(measure: Measure) -> Self {
+        Self { measure, last: None, series: Series::default(), baseline_conditions: None }
+    }
+}
+
+impl TargetRecord {
+    pub fn record(&mut self, probe: Probe, report: &TargetReport, at: Timestamp, rules: &Rules) {
+        self.reason = report.reason;
+        self.detail.clone_from(&report.detail);
+        match report.reason.outcome() {
+            // A job that takes the node neither mends nor worsens anything.
+            Outcome::Skipped => {}
+            Outcome::Unsupported => self.failure = None,
+            Outcome::Failed => self.record_failure(report.reason.because(&report.detail), at),
+            Outcome::Ok => {
+                self.measured_at = Some(at);
+                self.failure = None;
+                // Corruption comes and goes, so one clean run does not clear it.
+                self.wrong_data.take_if(|incident| {
+                    incident.count = incident.count.saturating_add(1);
+                    incident.count >= rules.confirmations
+                });
+                for sample in &report.samples {
+                    self.record_sample(probe, sample, &report.conditions, at, rules);
+                }
+            }
+        }
+    }
+
+    fn record_failure(&mut self, latest: Obstacle, at: Timestamp) {
+        if latest.reason == Reason::WrongData {
+            let since = self.wrong_data.as_ref().map_or(at, |incident| incident.since);
+            self.wrong_data = Some(Incident { since, count: 0, latest: latest.clone() });
+        }
+        let (since, count) = self.failure.as_ref().map_or((at, 0), |incident| (incident.since, incident.count));
+        self.failure = Some(Incident { since, count: count.saturating_add(1), latest });
+    }
+
+    fn record_sample(&mut self, probe: Probe, sample: &Sample, conditions: &Conditions, at: Timestamp, rules: &Rules) {
+        let Sample { measure, value, setup } = sample.clone();
+        let known = self
+            .tracks
+            .iter()
+            .position(|track| track.measure == measure && track.last.as_ref().is_none_or(|last| last.setup == setup));
+        let mut track = known.map_or_else(|| Track::new(measure), |index| self.tracks.remove(index));
+        if probe.can_degrade() {
+            track.series.judge(value, measure.unit(), at, rules);
+        }
+        track.series.learn(value, measure.unit(), at, rules);
+        if track.series.baseline.is_some() {
+            track.baseline_conditions.get_or_insert_with(|| conditions.clone());
+        }
+        track.last = Some(Observation { value, at, setup, conditions: conditions.clone() });
+        self.tracks.insert(0, track);
+
+        let mut kept = 0;
+        self.tracks.retain(|track| {
+            kept += usize::from(track.measure == measure);
+            track.measure != measure || kept <= SETUPS_KEPT
+        });
+    }
+
+    pub fn current(&self, measure: Measure) -> Option<&Track> {
+        self.tracks.iter().find(|track| track.measure == measure)
+    }
+
+    /// A failure that has repeated. Wrong data is told apart, as it needs no repeating.
+    pub fn confirmed_failure(&self) -> Option<&Incident> {
+        let failure = self.failure.as_ref();
+        failure.filter(|failure| failure.count >= FAILURES_TO_CONFIRM && failure.latest.reason != Reason::WrongData)
+    }
+
+    pub fn need(&self) -> Need {
+        let failures = self.failure.as_ref().map_or(0, |failure| failure.count);
+        // A measure that the last run did not yield is not helped by running sooner.
+        let sampled = || self.tracks.iter().filter(|track| track.last.as_ref().map(|last| last.at) == self.measured_at);
+        match (self.reason, self.reason.outcome()) {
+            (Reason::MigEnabled | Reason::ExclusiveMode | Reason::LibraryMissing, _) => Need::Routine,
+            (_, Outcome::Skipped) => Need::Gap,
+            (_, Outcome::Unsupported) => Need::Routine,
+            (reason, Outcome::Failed) if reason != Reason::WrongData && failures < FAILURES_TO_CONFIRM => {
+                Need::Confirming
+            }
+            (_, Outcome::Failed) => Need::Backoff(failures.saturating_sub(FAILURES_TO_CONFIRM)),
+            _ if self.wrong_data.is_some() || sampled().any(|track| track.series.is_confirming()) => Need::Confirming,
+            _ if sampled().any(|track| track.series.verdict() == Verdict::Learning) => Need::Learning,
+            _ => Need::Routine,
+        }
+    }
+
+    pub fn status(&self, target: &str) -> TargetStatus {
+        TargetStatus {
+            target: target.to_owned(),
+            outcome: self.reason.outcome(),
+            reason: self.reason,
+            detail: self.detail.clone(),
+            wrong_data: self.wrong_data.is_some(),
+            failing: self.confirmed_failure().is_some(),
+        }
+    }
+
+    pub fn reading(&self, target: &str, measure: Measure, rules: &Rules) -> Option<Reading> {
+        let Track { last, series, .. } = self.current(measure)?;
+        let last = last.as_ref()?;
+        let baseline = series.baseline.as_ref().map(|baseline| baseline.value);
+        let (progress, progress_needed) = series.progress(rules);
+        Some(Reading {
+            target: target.to_owned(),
+            measure,
+            value: last.value,
+            baseline,
+            ratio: baseline.map(|baseline| measure.unit().ratio(last.value, baseline)),
+            verdict: series.verdict(),
+            progress,
+            progress_needed,
+            measured_at: last.at,
+            size_bytes: last.setup.size_bytes,
+            conditions: last.conditions.clone(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Fed(TargetRecord, Probe, f64);
+
+    impl Fed {
+        fn learned(probe: Probe) -> Self {
+            let mut fed = Self(TargetRecord::default(), probe, 0.0);
+            fed.feed(12, &TargetReport::example(probe, "t", 100.0));
+            fed
+        }
+
+        fn feed(&mut self, times: usize, report: &TargetReport) {
+            for _ in 0..times {
+                self.2 += 60.0;
+                self.0.record(self.1, report, Timestamp(self.2), &Rules::default());
+            }
+        }
+
+        fn measure(&mut self, times: usize, value: f64) {
+            self.feed(times, &TargetReport::example(self.1, "t", value));
+        }
+
+        fn end_in(&mut self, times: usize, reason: Reason) {
+            self.feed(times, &TargetReport::unmeasured("t", reason.because("")));
+        }
+
+        fn reading(&self) -> Reading {
+            self.0.reading("t", self.1.measures()[0], &Rules::default()).unwrap()
+        }
+    }
+
+    #[test]
+    fn a_software_change_is_judged_against_the_old_baseline() {
+        let mut fed = Fed::learned(Probe::Allreduce);
+        let mut upgraded = TargetReport::example(Probe::Allreduce, "t", 80.0);
+        upgraded.conditions.library_version = Some("3.0.0".to_owned());
+        upgraded.conditions.transports = vec![crate::Transport::Shm];
+        fed.feed(6, &upgraded);
+        assert_eq!((fed.reading().verdict, fed.reading().baseline), (Verdict::Degraded, Some(100.0)));
+    }
+
+    #[test]
+    fn another_size_learns_its_own_baseline_and_the_first_is_kept() {
+        let mut fed = Fed::learned(Probe::Allreduce);
+        let mut smaller = TargetReport::example(Probe::Allreduce, "t", 10.0);
+        smaller.samples[0].setup.size_bytes /= 2;
+        fed.feed(6, &smaller);
+        assert_eq!((fed.reading().verdict, fed.0.need()), (Verdict::Learning, Need::Learning));
+        fed.measure(1, 99.0);
+        assert_eq!((fed.reading().baseline, fed.0.need()), (Some(100.0), Need::Routine));
+    }
+
+    #[test]
+    fn old_setups_are_bounded() {
+        let mut fed = Fed::learned(Probe::Allreduce);
+        for size in 0..50 {
+            let mut report = TargetReport::example(Probe::Allreduce, "t", 10.0);
+            report.samples[0].setup.size_bytes = size;
+            fed.feed(1, &report);
+        }
+        assert_eq!(fed.0.tracks.len(), SETUPS_KEPT);
+    }
+
+    #[test]
+    fn a_job_neither_clears_a_fault_nor_interrupts_its_confirmation() {
+        let mut fed = Fed::learned(Probe::Allreduce);
+        fed.measure(3, 50.0);
+        fed.end_in(100, Reason::GpuBusy);
+        assert_eq!(fed.0.need(), Need::Gap);
+        fed.measure(3, 50.0);
+        fed.end_in(100, Reason::GpuBusy);
+        assert_eq!((fed.reading().verdict, fed.reading().value), (Verdict::Degraded, 50.0));
+    }
+
+    #[test]
+    fn host_copy_has_a_ratio_and_is_never_degraded() {
+        let mut fed = Fed::learned(Probe::HostCopy);
+        fed.measure(20, 10.0);
+        assert_eq!((fed.reading().verdict, fed.reading().ratio), (Verdict::Healthy, Some(0.1)));
+        assert_eq!(fed.0.need(), Need::Routine);
+    }
+
+    #[test]
+    fn wrong_data_counts_at_once_and_clears_slowly() {
+        let mut fed = Fed::learned(Probe::Pcie);
+        fed.end_in(1, Reason::WrongData);
+        assert!(fed.0.status("t").wrong_data);
+        fed.measure(5, 100.0);
+        assert!(fed.0.status("t").wrong_data);
+        fed.measure(1, 100.0);
+        assert!(!fed.0.status("t").wrong_data);
+    }
+
+    #[test]
+    fn a_failure_counts_from_the_third_in_a_row() {
+        let mut fed = Fed::learned(Probe::Pcie);
+        fed.end_in(2, Reason::Timeout);
+        assert_eq!((fed.0.status("t").failing, fed.0.need()), (false, Need::Confirming));
+        fed.end_in(2, Reason::Crashed);
+        assert_eq!((fed.0.status("t").failing, fed.0.need()), (true, Need::Backoff(1)));
+        fed.end_in(1, Reason::GpuBusy);
+        assert!(fed.0.status("t").failing);
+        fed.measure(1, 100.0);
+        assert!(!fed.0.status("t").failing);
+    }
+}

@@ -1,0 +1,3 @@
+//! Readers of other programs' output. They take text and do no I/O.
+
+pub(crate) mod nccl_log;

@@ -1,0 +1,63 @@
+//! Light periodic probes of a GPU node's interconnect, judged against learned baselines.
+//!
+//! The library is synchronous, owns its threads and installs no signal handler, so it fits into
+//! any program. That program never loads a GPU library: probes run in short-lived copies of it,
+//! which is why [`init`] must come first in `main`.
+//!
+//! ```no_run
+//! use linkpulse_core::{Monitor, Settings, prometheus::Registry};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let workers = linkpulse_core::init();
+//!     let monitor = Monitor::start(workers, Settings::default())?;
+//!     let registry = Registry::new();
+//!     registry.register(Box::new(monitor.collector()))?;
+//!     // Serve the registry; the monitor probes until it is dropped.
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | to | use |
+//! |---|---|
+//! | probe periodically and export metrics | [`Monitor`] |
+//! | run one probe and read its numbers | [`run_probe`] |
+//! | get one verdict on the node | [`Control::check`] |
+//! | look at or change baselines | [`Control`] |
+//!
+//! Logs go to [`tracing`](https://docs.rs/tracing).
+
+#![deny(missing_docs)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod baseline;
+mod diagnosis;
+mod formats;
+mod guard;
+mod metrics;
+mod model;
+mod monitor;
+mod probes;
+mod store;
+mod sys;
+mod worker;
+
+pub use baseline::{BaselineEntry, Selection};
+pub use metrics::Collector;
+pub use model::settings::{self, Settings};
+pub use model::{
+    Cause, Conditions, Finding, Level, Measure, NodeInfo, Outcome, Probe, ProbeReport, ProbeStatus, Reading, Reason,
+    Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Timestamp, Transport, Unit, Verdict,
+};
+pub use monitor::{Control, Error, Monitor, run_probe};
+pub use prometheus;
+pub use worker::{Workers, init};
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(19400),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,45 @@
+//! Plain data that every other module speaks. Nothing here does I/O.
+
+mod finding;
+mod outcome;
+mod probe;
+mod report;
+pub mod settings;
+mod snapshot;
+mod survey;
+pub(crate) mod text;
+pub(crate) mod units;
+
+pub use finding::{Cause, Finding, Level};
+pub(crate) use outcome::Obstacle;
+pub use outcome::{Outcome, Reason};
+pub use probe::{Measure, Probe};
+pub(crate) use report::{ALL, Setup};
+pub use report::{Conditions, ProbeReport, Sample, TargetReport, Transport};
+pub use snapshot::{NodeInfo, ProbeStatus, Reading, Snapshot, Status, Storage, TargetStatus, Verdict};
+pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, Subject, Survey};
+pub use units::{Timestamp, Unit};
+
+/// Declares an enum of stable snake_case codes, spelt alike in JSON, labels, logs and flags.
+macro_rules! codes {
+    ($(#[$attribute:meta])* $visibility:vis enum $name:ident $variants:tt) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        $visibility enum $name $variants
+
+        impl $name {
+            /// Every value that this version knows.
+            pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+            /// The stable snake_case code.
+            pub fn code(self) -> &'static str {
+                self.into()
+            }
+        }
+    };
+}
+use codes;

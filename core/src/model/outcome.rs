@@ -1,0 +1,124 @@
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use super::{codes, text};
+
+codes! {
+    /// How a run ended. Later values are worse, so one absent part does not hide that others were measured.
+    pub enum Outcome {
+        /// The node has nothing for this probe to measure.
+        Unsupported,
+        /// Measured and verified.
+        Ok,
+        /// There is something to measure, but not now.
+        Skipped,
+        /// The measurement was tried and did not work.
+        Failed,
+    }
+}
+
+codes! {
+    /// Why a run ended as it did.
+    #[non_exhaustive]
+    pub enum Reason {
+        /// The transfer ran and its data was right.
+        Measured,
+        /// The node has no GPU.
+        NoGpu,
+        /// An allreduce over one GPU crosses no link.
+        SingleGpu,
+        /// The probe has not had its first turn.
+        NotYetRun,
+        /// The settings turn the probe off.
+        Disabled,
+        /// A GPU is on the bus, but its driver is absent, not loaded or mismatched.
+        DriverMissing,
+        /// A vendor library could not be loaded, or is too old.
+        LibraryMissing,
+        /// A process, used memory or utilisation shows that a GPU is taken.
+        GpuBusy,
+        /// The driver would not say whether the GPU is free.
+        GpuStateUnknown,
+        /// The GPU is split into MIG instances.
+        MigEnabled,
+        /// The GPU's compute mode admits at most one process, so a probe could lock a job out.
+        ExclusiveMode,
+        /// A job appeared during the run, so its sample was discarded.
+        JobArrived,
+        /// Another linkpulse process was probing this node.
+        OtherProbeRunning,
+        /// The monitor stopped during the run.
+        Stopped,
+        /// Data arrived changed.
+        WrongData,
+        /// The worker did not finish before its deadline.
+        Timeout,
+        /// The worker died.
+        Crashed,
+        /// An earlier worker on this device survived being killed.
+        WorkerStuck,
+        /// The worker could not start, is of another version, or sent nonsense.
+        WorkerBroken,
+        /// The driver has lost the GPU, or wants it reset.
+        GpuLost,
+        /// A vendor library returned an error.
+        VendorError,
+        /// A system call failed.
+        SystemError,
+    }
+}
+
+impl Reason {
+    /// The outcome that this reason stands for.
+    pub fn outcome(self) -> Outcome {
+        use Reason::*;
+        match self {
+            Measured => Outcome::Ok,
+            NoGpu | SingleGpu => Outcome::Unsupported,
+            NotYetRun | Disabled | DriverMissing | LibraryMissing | GpuBusy | GpuStateUnknown | MigEnabled
+            | ExclusiveMode | JobArrived | OtherProbeRunning | Stopped => Outcome::Skipped,
+            WrongData | Timeout | Crashed | WorkerStuck | WorkerBroken | GpuLost | VendorError | SystemError => {
+                Outcome::Failed
+            }
+        }
+    }
+
+    /// The first reason of the worst outcome.
+    pub(crate) fn worst(reasons: impl DoubleEndedIterator<Item = Self>) -> Self {
+        let worst = reasons.rev().max_by_key(|reason| reason.outcome());
+        worst.unwrap_or(Self::NotYetRun)
+    }
+
+    pub(crate) fn because(self, detail: impl Display) -> Obstacle {
+        Obstacle { reason: self, detail: text::one_line(&detail.to_string()) }
+    }
+}
+
+/// Whatever kept a target from being measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Obstacle {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+impl Obstacle {
+    /// For `map_err` on a system call.
+    pub fn system<E: Display>(doing: &str) -> impl Fn(E) -> Self {
+        move |error| Reason::SystemError.because(format_args!("cannot {doing}: {error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Reason::{self, *};
+
+    #[test]
+    fn the_worst_reason_is_the_first_of_the_worst_outcome() {
+        let worst = |reasons: &[Reason]| Reason::worst(reasons.iter().copied());
+        assert_eq!(worst(&[Measured, Timeout, GpuBusy, Crashed]), Timeout);
+        assert_eq!(worst(&[Measured, GpuBusy]), GpuBusy);
+        assert_eq!(worst(&[NoGpu, Measured]), Measured);
+        assert_eq!(worst(&[]), NotYetRun);
+    }
+}

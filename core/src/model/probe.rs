@@ -1,0 +1,60 @@
+use super::{Unit, codes};
+
+codes! {
+    /// One way of looking at the node.
+    #[non_exhaustive]
+    pub enum Probe {
+        /// An NCCL sum over all GPUs.
+        Allreduce,
+        /// Pinned copies between the host and each GPU.
+        Pcie,
+        /// Copies between two processes, within a CPU socket and between sockets.
+        HostCopy,
+    }
+}
+
+impl Probe {
+    /// What this probe can measure, the main measure first.
+    pub fn measures(self) -> &'static [Measure] {
+        use Measure::*;
+        match self {
+            Self::Allreduce => &[BusBandwidth, Latency],
+            Self::Pcie => &[HostToDeviceBandwidth, DeviceToHostBandwidth],
+            Self::HostCopy => &[CmaBandwidth, SharedMemoryBandwidth],
+        }
+    }
+
+    /// False where the probe shares its hardware with everything else, so a low reading proves nothing.
+    pub(crate) fn can_degrade(self) -> bool {
+        self != Self::HostCopy
+    }
+}
+
+codes! {
+    /// A quantity that a probe measures.
+    #[non_exhaustive]
+    pub enum Measure {
+        /// Bus bandwidth as nccl-tests defines it.
+        BusBandwidth,
+        /// Time for one operation on a tiny message.
+        Latency,
+        /// Copies from pinned host memory to a GPU.
+        HostToDeviceBandwidth,
+        /// Copies from a GPU to pinned host memory.
+        DeviceToHostBandwidth,
+        /// Single copies between processes by cross-memory attach.
+        CmaBandwidth,
+        /// Copies into and out of a shared segment.
+        SharedMemoryBandwidth,
+    }
+}
+
+impl Measure {
+    /// The base unit of this measure's values.
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Latency => Unit::Seconds,
+            _ => Unit::BytesPerSecond,
+        }
+    }
+}

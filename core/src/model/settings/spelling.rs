@@ -1,0 +1,123 @@
+//! Durations, sizes and shares as people write them.
+
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serializer};
+
+/// Formats differ in whether `300` is a number or a string, so both are taken as text.
+fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::Null => None,
+        serde_json::Value::String(text) => Some(text.trim().to_owned()),
+        other => Some(other.to_string()),
+    })
+}
+
+/// Reads a duration as settings spell it: `5m`, `1h 30m`, `250ms`, or a number of seconds.
+///
+/// # Errors
+/// A message that says what is expected.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // To humantime `5M` is five months, which nobody means here.
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    parsed.ok_or("expected a duration such as 5m, 300s or 250ms")
+}
+
+pub mod duration {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(value: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(*value))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        parse_duration(&scalar(deserializer)?.unwrap_or_default()).map_err(Error::custom)
+    }
+}
+
+pub mod size {
+    use super::*;
+
+    pub fn spell(bytes: u64) -> String {
+        let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+        match units.iter().find(|(_, shift)| bytes > 0 && bytes.trailing_zeros() >= *shift) {
+            Some((unit, shift)) => format!("{}{unit}", bytes >> shift),
+            None => bytes.to_string(),
+        }
+    }
+
+    pub fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&spell(*value))
+    }
+
+    /// Every multiple is binary, as in nccl-tests.
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        let text = scalar(deserializer)?.unwrap_or_default();
+        let parsed = parse_size::Config::new().with_binary().parse_size(text);
+        parsed.map_err(|_| Error::custom("expected a size such as 256MiB, 256M or 4096"))
+    }
+}
+
+pub mod share {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+        serde::Serialize::serialize(value, serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+        let Some(text) = scalar(deserializer)? else {
+            return Ok(None);
+        };
+        let parsed = match text.strip_suffix('%') {
+            Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
+            None => text.parse(),
+        };
+        parsed.map(Some).map_err(|_| Error::custom("expected a share such as 8% or 0.08"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Settings;
+
+    #[test]
+    fn five_minutes_has_many_spellings() {
+        for text in [json!("5m"), json!("5M"), json!("300s"), json!("5 min"), json!(300), json!("300")] {
+            assert_eq!(duration::deserialize(&text).unwrap(), Duration::from_secs(300), "{text}");
+        }
+        assert!(duration::deserialize(json!(-1)).is_err());
+        assert!(duration::deserialize(json!("soon")).is_err());
+    }
+
+    #[test]
+    fn sizes_are_binary_however_they_are_spelt() {
+        for text in [json!("256M"), json!("256MiB"), json!("256Mi"), json!("256 MB"), json!(268435456)] {
+            assert_eq!(size::deserialize(&text).unwrap(), 256 << 20, "{text}");
+        }
+        assert!(size::deserialize(json!("big")).is_err());
+    }
+
+    #[test]
+    fn shares_are_fractions_or_percentages() {
+        assert_eq!(share::deserialize(json!("8 %")).unwrap(), Some(0.08));
+        assert_eq!(share::deserialize(json!(0.08)).unwrap(), Some(0.08));
+    }
+
+    #[test]
+    fn settings_survive_the_trip_to_a_worker() {
+        let mut settings = Settings::default();
+        settings.probes.pcie.size = 12_345;
+        settings.baseline.learn_interval = Duration::from_micros(1500);
+        settings.baseline.latency_margin = Some(0.3);
+        let json = serde_json::to_string(&settings).unwrap();
+        assert_eq!(serde_json::from_str::<Settings>(&json).unwrap(), settings);
+    }
+}

@@ -1,0 +1,51 @@
+//! Keeps text from devices, libraries and logs harmless.
+
+const MAX_CHARS: usize = 400;
+
+/// One bounded line with no control or direction characters, safe for a terminal or a log.
+pub(crate) fn one_line(text: &str) -> String {
+    let is_gap = |c: char| {
+        c.is_whitespace()
+            || c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let line = join_words(text, is_gap, " ");
+    match line.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
+}
+
+/// Lower-case letters, digits and dots joined by underscores, for label values.
+pub(crate) fn slug(text: &str) -> String {
+    let mut slug = join_words(text, |c| !c.is_ascii_alphanumeric() && c != '.', "_");
+    slug.make_ascii_lowercase();
+    slug.truncate(120);
+    slug
+}
+
+fn join_words(text: &str, is_gap: impl Fn(char) -> bool, glue: &str) -> String {
+    let words: Vec<_> = text.split(is_gap).filter(|word| !word.is_empty()).collect();
+    words.join(glue)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_and_line_breaks_do_not_survive() {
+        assert_eq!(one_line("a\x1b[31m\r\nb\u{202e}c\0"), "a [31m b c");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(one_line(&"é".repeat(1000)).chars().count(), MAX_CHARS + 1);
+    }
+
+    #[test]
+    fn slugs_hold_no_free_text() {
+        assert_eq!(slug("NVIDIA H100 \"80GB\"\n"), "nvidia_h100_80gb");
+        assert_eq!(slug("580.178.04"), "580.178.04");
+    }
+}

@@ -1,0 +1,156 @@
+//! Commands that work whether or not a monitor is running on the state directory.
+
+use std::io;
+use std::time::Duration;
+
+use super::driver::{Driver, Request, Response};
+use super::{Error, socket};
+use crate::baseline::{BaselineEntry, Edit, Ledger, Selection};
+use crate::model::settings::Settings;
+use crate::model::{Measure, Probe, Snapshot, Status, Timestamp};
+use crate::store::StateDir;
+use crate::worker::Workers;
+
+/// The operator's commands. They go to the monitor that runs on the state directory, in whatever
+/// process, and act on the directory itself if there is none.
+#[derive(Clone, Debug)]
+pub struct Control {
+    settings: Settings,
+    dir: StateDir,
+}
+
+impl Control {
+    /// Finds the state directory, and touches nothing yet.
+    ///
+    /// # Errors
+    /// If a setting is wrong.
+    pub fn new(settings: Settings) -> Result<Self, Error> {
+        settings.validate()?;
+        Ok(Self { dir: StateDir::locate(&settings.state), settings })
+    }
+
+    /// The running monitor's view, or `None` if none runs.
+    ///
+    /// # Errors
+    /// If a monitor may be there but cannot be asked.
+    pub fn status(&self) -> Result<Option<Snapshot>, Error> {
+        self.ask(&Request::Status)?.map(|response| self.snapshot(response)).transpose()
+    }
+
+    /// Runs `probes`, or all enabled ones if there are none, and judges the node by what they show.
+    ///
+    /// A low reading or a failure is repeated until it is confirmed or gone. What is still open
+    /// after `timeout` makes the status [`Status::Unknown`]. A running monitor does the probing,
+    /// with its own settings, and learns from it. Otherwise baselines are read and none is written.
+    ///
+    /// # Errors
+    /// If a monitor is there and does not answer.
+    pub fn check(&self, workers: &Workers, probes: &[Probe], timeout: Duration) -> Result<Snapshot, Error> {
+        let request = Request::Check { probes: probes.to_vec(), timeout };
+        if let Some(response) = self.ask_if_permitted(&request)? {
+            return self.snapshot(response);
+        }
+        let (ledger, unreadable) = match self.dir.read() {
+            Ok(ledger) => (ledger, None),
+            Err(error) => (Ledger::default(), Some(error.to_string())),
+        };
+        let driver = Driver::on_request(workers.clone(), self.settings.clone(), ledger).map_err(Error::Resources)?;
+        let mut snapshot = self.snapshot(driver.inbox().ask(request).ok_or_else(|| self.confused())?)?;
+        // Without the baselines, a slow node would look like a new one.
+        if unreadable.is_some() && snapshot.status == Status::Healthy {
+            snapshot.status = Status::Unknown;
+        }
+        snapshot.storage.error = unreadable;
+        Ok(snapshot)
+    }
+
+    /// The selected series and their baselines.
+    ///
+    /// # Errors
+    /// If the state cannot be read.
+    pub fn baselines(&self, selection: &Selection) -> Result<Vec<BaselineEntry>, Error> {
+        match self.ask_if_permitted(&Request::Baselines(selection.clone()))? {
+            Some(response) => self.entries(response),
+            None => Ok(self.read()?.entries(selection, &self.settings.baseline)),
+        }
+    }
+
+    /// Pins a baseline, in the measure's base unit, on one target or on all that the probe has.
+    ///
+    /// # Errors
+    /// If the probe has no such measure or target, or the state cannot be written.
+    pub fn set_baseline(
+        &self,
+        probe: Probe,
+        measure: Measure,
+        target: Option<&str>,
+        value: f64,
+    ) -> Result<Vec<BaselineEntry>, Error> {
+        self.edit(Edit::Set { probe, measure, target: target.map(str::to_owned), value })
+    }
+
+    /// Forgets the selected baselines and their verdicts, so that they are learned anew, and returns them.
+    ///
+    /// # Errors
+    /// If a selection other than everything matches nothing, or the state cannot be written.
+    pub fn reset_baselines(&self, selection: &Selection) -> Result<Vec<BaselineEntry>, Error> {
+        self.edit(Edit::Reset(selection.clone()))
+    }
+
+    fn edit(&self, edit: Edit) -> Result<Vec<BaselineEntry>, Error> {
+        let request = Request::Edit(edit.clone());
+        if let Some(response) = self.ask(&request)? {
+            return self.entries(response);
+        }
+        let Some(mut store) = self.dir.own() else {
+            // A monitor was just starting.
+            return self.entries(self.ask(&request)?.ok_or_else(|| Error::StateInUse(self.dir.path().into()))?);
+        };
+        let mut ledger = self.read()?;
+        let entries = ledger.edit(edit, Timestamp::now(), &self.settings.baseline).map_err(Error::Refused)?;
+        store.save(&ledger).map_err(Error::Storage)?;
+        Ok(entries)
+    }
+
+    fn read(&self) -> Result<Ledger, Error> {
+        self.dir.read().map_err(|error| Error::Storage(error.to_string()))
+    }
+
+    fn ask(&self, request: &Request) -> Result<Option<Response>, Error> {
+        socket::ask(&self.dir, request).map_err(|error| Error::Unreachable(self.dir.path().into(), error))
+    }
+
+    /// Anyone may read the baselines, but only their owner may reach the monitor.
+    fn ask_if_permitted(&self, request: &Request) -> Result<Option<Response>, Error> {
+        match self.ask(request) {
+            Err(Error::Unreachable(_, error)) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+            answered => answered,
+        }
+    }
+
+    fn snapshot(&self, response: Response) -> Result<Snapshot, Error> {
+        match response {
+            Response::Snapshot(snapshot) => Ok(*snapshot),
+            other => Err(self.error(other)),
+        }
+    }
+
+    fn entries(&self, response: Response) -> Result<Vec<BaselineEntry>, Error> {
+        match response {
+            Response::Baselines(entries) => Ok(entries),
+            other => Err(self.error(other)),
+        }
+    }
+
+    fn error(&self, response: Response) -> Error {
+        match response {
+            Response::Refused(why) => Error::Refused(why),
+            Response::NotStored(why) => Error::Storage(why),
+            Response::Snapshot(_) | Response::Baselines(_) => self.confused(),
+        }
+    }
+
+    fn confused(&self) -> Error {
+        Error::Unreachable(self.dir.path().into(), io::Error::other("it gave no fitting answer"))
+    }
+}

@@ -1,0 +1,229 @@
+//! The threads around the machine: one feeds it events and carries out its actions, one runs rounds.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::journal;
+use super::machine::{Action, Event, Machine, Mode, Now};
+use super::prober::Prober;
+use super::schedule::Order;
+use crate::baseline::{BaselineEntry, Edit, Ledger, Selection};
+use crate::model::settings::Settings;
+use crate::model::{Probe, Reason, Snapshot, Timestamp};
+use crate::store::Store;
+use crate::worker::{Interrupt, Workers};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Request {
+    Status,
+    Check { probes: Vec<Probe>, timeout: Duration },
+    Baselines(Selection),
+    Edit(Edit),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Response {
+    Snapshot(Box<Snapshot>),
+    Baselines(Vec<BaselineEntry>),
+    Refused(String),
+    NotStored(String),
+}
+
+enum Input {
+    Event(Event),
+    Request(Request, Sender<Response>),
+    Stop,
+}
+
+/// Puts requests to a running driver.
+#[derive(Clone)]
+pub(super) struct Inbox(Sender<Input>);
+
+impl Inbox {
+    /// `None` if the driver stopped before it answered.
+    pub fn ask(&self, request: Request) -> Option<Response> {
+        let (reply, answer) = mpsc::channel();
+        self.0.send(Input::Request(request, reply)).ok()?;
+        answer.recv().ok()
+    }
+}
+
+/// The latest snapshot. The lock is only ever held to copy or swap a pointer.
+#[derive(Clone)]
+pub(super) struct Published(Arc<Mutex<Arc<Snapshot>>>);
+
+impl Published {
+    pub fn get(&self) -> Arc<Snapshot> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn set(&self, snapshot: Snapshot) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(snapshot);
+    }
+}
+
+pub(super) struct Driver {
+    inbox: Inbox,
+    published: Published,
+    interrupt: Interrupt,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Driver {
+    pub fn periodic(workers: Workers, settings: Settings, mut store: Store) -> io::Result<Self> {
+        let mut machine = Machine::new(settings, Mode::Periodic, store.load(), fastrand::u64(..));
+        machine.storage = store.health();
+        Self::start(workers, machine, Some(store))
+    }
+
+    /// Judges against `ledger` and stores nothing.
+    pub fn on_request(workers: Workers, settings: Settings, ledger: Ledger) -> io::Result<Self> {
+        Self::start(workers, Machine::new(settings, Mode::OnRequest, ledger, fastrand::u64(..)), None)
+    }
+
+    fn start(workers: Workers, machine: Machine, store: Option<Store>) -> io::Result<Self> {
+        let (inbox, inputs) = mpsc::channel();
+        let (rounds, orders) = mpsc::channel();
+        let started = Instant::now();
+        let published = Published(Arc::new(Mutex::new(Arc::new(machine.snapshot(now(started))))));
+        journal::note_start(&published.get());
+        let mut driver =
+            Self { inbox: Inbox(inbox.clone()), published, interrupt: Interrupt::new()?, threads: Vec::new() };
+
+        let prober = Prober::new(workers, machine.settings().clone(), driver.interrupt.clone());
+        let state = Loop {
+            saved: machine.ledger.clone(),
+            machine,
+            store,
+            started,
+            rounds,
+            published: driver.published(),
+            checks: BTreeMap::new(),
+            checks_asked: 0,
+        };
+        let named = |name: &str| thread::Builder::new().name(name.to_owned());
+        driver.threads.push(named("linkpulse-main").spawn(move || state.run(&inputs))?);
+        driver.threads.push(named("linkpulse-round").spawn(move || run_rounds(prober, orders, &inbox))?);
+        Ok(driver)
+    }
+
+    pub fn inbox(&self) -> Inbox {
+        self.inbox.clone()
+    }
+
+    pub fn published(&self) -> Published {
+        self.published.clone()
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let _ = self.inbox.0.send(Input::Stop);
+        self.interrupt.raise(Reason::Stopped.because("the monitor is stopping"));
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn now(started: Instant) -> Now {
+    Now { uptime: started.elapsed(), wall: Timestamp::now() }
+}
+
+fn run_rounds(mut prober: Prober, rounds: Receiver<Vec<Order>>, inbox: &Sender<Input>) {
+    for orders in rounds {
+        let mut round = prober.round();
+        for order in &orders {
+            let report = round.run(order);
+            journal::note_run(&report);
+            let _ = inbox.send(Input::Event(Event::Reported(report)));
+        }
+        let _ = inbox.send(Input::Event(Event::RoundEnded(round.node_info())));
+    }
+}
+
+struct Loop {
+    machine: Machine,
+    store: Option<Store>,
+    saved: Ledger,
+    started: Instant,
+    rounds: Sender<Vec<Order>>,
+    published: Published,
+    checks: BTreeMap<u64, Sender<Response>>,
+    checks_asked: u64,
+}
+
+impl Loop {
+    fn run(mut self, inputs: &Receiver<Input>) {
+        loop {
+            let wait = self.machine.next_wake().unwrap_or(Duration::MAX).saturating_sub(self.started.elapsed());
+            match inputs.recv_timeout(wait) {
+                Ok(Input::Event(event)) => self.step(event),
+                Ok(Input::Request(request, reply)) => self.serve(request, reply),
+                Err(RecvTimeoutError::Timeout) => self.step(Event::Tick),
+                Ok(Input::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn step(&mut self, event: Event) {
+        let actions = self.machine.step(event, now(self.started));
+        self.commit();
+        for action in actions {
+            match action {
+                Action::StartRound(orders) => drop(self.rounds.send(orders)),
+                Action::AnswerCheck { id, snapshot } => {
+                    if let Some(reply) = self.checks.remove(&id) {
+                        let _ = reply.send(Response::Snapshot(snapshot));
+                    }
+                }
+            }
+        }
+    }
+
+    fn serve(&mut self, request: Request, reply: Sender<Response>) {
+        let now = now(self.started);
+        let response = match request {
+            Request::Status => Response::Snapshot(Box::new(self.machine.snapshot(now))),
+            Request::Baselines(selection) => {
+                Response::Baselines(self.machine.ledger.entries(&selection, &self.machine.settings().baseline))
+            }
+            Request::Edit(edit) => {
+                let edited = self.machine.edit(edit, now).inspect(|entries| journal::note_edit(entries));
+                self.commit();
+                match (edited, &self.machine.storage.error) {
+                    (Err(refusal), _) => Response::Refused(refusal),
+                    (Ok(_), Some(error)) => Response::NotStored(format!("changed in memory only: {error}")),
+                    (Ok(entries), None) => Response::Baselines(entries),
+                }
+            }
+            Request::Check { probes, timeout } => {
+                self.checks_asked += 1;
+                self.checks.insert(self.checks_asked, reply);
+                return self.step(Event::CheckAsked { id: self.checks_asked, probes, timeout });
+            }
+        };
+        let _ = reply.send(response);
+    }
+
+    /// Stores before it publishes, so that nothing a scrape has seen is lost in a crash.
+    fn commit(&mut self) {
+        if let Some(store) = self.store.as_mut().filter(|_| self.saved != self.machine.ledger) {
+            if store.save(&self.machine.ledger).is_ok() {
+                self.saved.clone_from(&self.machine.ledger);
+            }
+            self.machine.storage = store.health();
+        }
+        let (before, after) = (self.published.get(), self.machine.snapshot(now(self.started)));
+        if *before != after {
+            journal::note_changes(&before, &after);
+            self.published.set(after);
+        }
+    }
+}

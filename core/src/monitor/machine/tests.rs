@@ -1,0 +1,178 @@
+use super::*;
+use crate::model::{TargetReport, Verdict};
+
+/// A machine with the `pcie` probe on two GPUs, driven on a clock that only moves when told.
+struct Rig {
+    machine: Machine,
+    uptime: Duration,
+    /// What each GPU gives: a value, or a reason for none.
+    gpus: [Result<f64, Reason>; 2],
+    runs: [usize; 2],
+    answers: Vec<Snapshot>,
+}
+
+impl Rig {
+    fn new(mode: Mode, ledger: Ledger) -> Self {
+        let mut settings = Settings::default();
+        settings.probes.allreduce.enabled = false;
+        settings.probes.host_copy.enabled = false;
+        let machine = Machine::new(settings, mode, ledger, 1);
+        Self { machine, uptime: Duration::ZERO, gpus: [Ok(100.0); 2], runs: [0; 2], answers: Vec::new() }
+    }
+
+    fn learned() -> Self {
+        let mut rig = Self::new(Mode::Periodic, Ledger::default());
+        rig.pass(200);
+        rig.runs = [0; 2];
+        rig
+    }
+
+    fn now(&self) -> Now {
+        Now { uptime: self.uptime, wall: Timestamp(1e9 + self.uptime.as_secs_f64()) }
+    }
+
+    fn send(&mut self, event: Event) {
+        for action in self.machine.step(event, self.now()) {
+            match action {
+                Action::AnswerCheck { snapshot, .. } => self.answers.push(*snapshot),
+                Action::StartRound(orders) => {
+                    for order in orders {
+                        let report = self.run(order);
+                        self.send(Event::Reported(report));
+                    }
+                    self.send(Event::RoundEnded(None));
+                }
+            }
+        }
+    }
+
+    fn run(&mut self, order: Order) -> ProbeReport {
+        let mut report = ProbeReport::new(order.probe, Vec::new());
+        for (index, target) in ["a", "b"].into_iter().enumerate() {
+            if !order.resting.iter().any(|resting| resting == target) {
+                self.runs[index] += 1;
+                report.targets.push(match self.gpus[index] {
+                    Ok(value) => TargetReport::example(order.probe, target, value),
+                    Err(reason) => TargetReport::unmeasured(target, reason.because("")),
+                });
+            }
+        }
+        report.resting = order.resting;
+        report
+    }
+
+    fn pass(&mut self, seconds: u64) -> Status {
+        let end = self.uptime + Duration::from_secs(seconds);
+        while let Some(wake) = self.machine.next_wake().filter(|wake| *wake <= end) {
+            self.uptime = self.uptime.max(wake);
+            self.send(Event::Tick);
+        }
+        self.uptime = end;
+        self.machine.snapshot(self.now()).status
+    }
+
+    fn ask(&mut self, timeout: u64) {
+        self.send(Event::CheckAsked { id: 0, probes: Vec::new(), timeout: Duration::from_secs(timeout) });
+    }
+
+    fn answer(&self) -> Option<Status> {
+        self.answers.last().map(|snapshot| snapshot.status)
+    }
+}
+
+#[test]
+fn a_new_node_is_unknown_then_healthy_while_learning_and_has_baselines_in_minutes() {
+    let mut rig = Rig::new(Mode::Periodic, Ledger::default());
+    let verdicts = |rig: &Rig| -> Vec<_> {
+        rig.machine.snapshot(rig.now()).probes[0].readings.iter().map(|reading| reading.verdict).collect()
+    };
+    assert_eq!(rig.machine.snapshot(rig.now()).status, Status::Unknown);
+    assert_eq!(rig.pass(1), Status::Healthy);
+    assert_eq!(verdicts(&rig), [Verdict::Learning; 2]);
+    rig.pass(125);
+    assert_eq!(verdicts(&rig), [Verdict::Healthy; 2]);
+}
+
+#[test]
+fn a_healthy_node_is_probed_once_a_period() {
+    let mut rig = Rig::learned();
+    rig.pass(86_400);
+    assert!((280..=296).contains(&rig.runs[0]), "{:?}", rig.runs);
+}
+
+#[test]
+fn only_the_slow_gpu_is_measured_again() {
+    let mut rig = Rig::learned();
+    rig.gpus[1] = Ok(50.0);
+    assert_eq!(rig.pass(330), Status::Healthy);
+    assert_eq!(rig.pass(330), Status::Problem);
+    assert!(rig.runs[0] <= 2 && rig.runs[1] >= 6, "{:?}", rig.runs);
+}
+
+#[test]
+fn waiting_for_a_busy_gpu_does_not_probe_the_free_one_more_often() {
+    let mut rig = Rig::learned();
+    rig.gpus[1] = Err(Reason::GpuBusy);
+    assert_eq!(rig.pass(600), Status::Healthy);
+    assert_eq!(rig.pass(3000), Status::Unknown);
+    assert!(rig.runs[0] <= 13, "{:?}", rig.runs);
+    rig.gpus[1] = Ok(100.0);
+    assert_eq!(rig.pass(33), Status::Healthy);
+}
+
+#[test]
+fn a_failing_gpu_is_a_problem_and_is_tried_ever_less_often() {
+    let mut rig = Rig::learned();
+    rig.gpus[0] = Err(Reason::Crashed);
+    assert_eq!(rig.pass(500), Status::Problem);
+    rig.pass(86_400);
+    assert!(rig.runs[0] < 35 && rig.runs[1] > 280, "{:?}", rig.runs);
+}
+
+#[test]
+fn a_check_repeats_a_low_reading_until_it_is_confirmed() {
+    let mut rig = Rig::new(Mode::OnRequest, Rig::learned().machine.ledger);
+    rig.gpus[0] = Ok(50.0);
+    rig.ask(600);
+    rig.pass(299);
+    assert_eq!(rig.answer(), None);
+    rig.pass(32);
+    assert_eq!((rig.answer(), rig.runs), (Some(Status::Problem), [6, 1]));
+}
+
+#[test]
+fn a_check_forgives_a_dip() {
+    let mut rig = Rig::learned();
+    rig.gpus[0] = Ok(50.0);
+    rig.ask(600);
+    rig.gpus[0] = Ok(100.0);
+    rig.pass(66);
+    assert_eq!(rig.answer(), Some(Status::Healthy));
+}
+
+#[test]
+fn a_check_that_runs_out_of_time_or_is_skipped_cannot_tell() {
+    let mut rig = Rig::learned();
+    rig.gpus[0] = Ok(50.0);
+    rig.ask(90);
+    assert_eq!(rig.pass(90), Status::Healthy);
+    assert_eq!(rig.answer(), Some(Status::Unknown));
+
+    let mut rig = Rig::learned();
+    rig.gpus[0] = Err(Reason::GpuBusy);
+    rig.ask(90);
+    assert_eq!(rig.answer(), Some(Status::Unknown));
+}
+
+#[test]
+fn a_round_that_began_before_a_check_does_not_answer_it() {
+    let mut rig = Rig::new(Mode::Periodic, Ledger::default());
+    let Some(Action::StartRound(mut orders)) = rig.machine.step(Event::Tick, rig.now()).pop() else { panic!() };
+    let earlier = rig.run(orders.remove(0));
+    rig.ask(600);
+    rig.gpus[0] = Err(Reason::WrongData);
+    rig.send(Event::Reported(earlier));
+    rig.send(Event::RoundEnded(None));
+    assert_eq!(rig.answers.len(), 1);
+    assert_eq!(rig.answer(), Some(Status::Problem));
+}

@@ -1,0 +1,131 @@
+//! Copies between two processes, by the means that MPI uses within a node.
+
+use std::io;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::Bench;
+use super::pattern::{POISON, Pattern};
+use super::peer::{Peer, Task};
+use crate::model::units::median;
+use crate::model::{
+    Conditions, CpuSocket, Measure, Obstacle, Part, Reason, Sample, Setup, Subject, Survey, TargetReport,
+};
+use crate::sys::channel::Channel;
+use crate::sys::cpu;
+use crate::sys::memory::{self, SharedMemory};
+
+const ROUNDS: usize = 3;
+
+/// Each socket with itself, and the first with each other: enough to cross every socket's links
+/// without growing as the square of a virtual machine's one-core sockets.
+pub(super) fn plan(survey: &Survey) -> Result<Vec<Subject>, Obstacle> {
+    const MAX_SOCKETS: usize = 8;
+    let sockets = &survey.sockets[..survey.sockets.len().min(MAX_SOCKETS)];
+    let Some((first, others)) = sockets.split_first() else {
+        return Err(Reason::SystemError.because("cannot tell which CPUs this process may use"));
+    };
+    let subject = |from: &CpuSocket, to: &CpuSocket| Subject {
+        target: format!("socket{}->socket{}", from.id, to.id),
+        part: Part::Sockets { from: from.clone(), to: to.clone() },
+    };
+    let within = sockets.iter().map(|socket| subject(socket, socket));
+    Ok(within.chain(others.iter().map(|other| subject(first, other))).collect())
+}
+
+pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let Part::Sockets { from, to } = &subject.part else {
+        return Err(Reason::WorkerBroken.because("host_copy takes two sockets"));
+    };
+    let words = bench.settings.probes.host_copy.size as usize / size_of::<u32>();
+    cpu::run_on(&to.cpus);
+    let task = SenderTask { cpus: from.cpus.clone(), words, pattern: Pattern::random() };
+    let mut receiver = Receiver::start(task).map_err(Obstacle::system("start the sending process"))?;
+
+    let bytes = words * size_of::<u32>();
+    let setup = Setup { size_bytes: bytes as u64, hardware: vec![format!("cpu={}", to.model)] };
+    let sample = |measure, seconds| Sample { measure, value: bytes as f64 / seconds, setup: setup.clone() };
+    let mut report = TargetReport::measured(&subject.target, Vec::new(), Conditions::default());
+    match receiver.by_cma() {
+        Err(error) if is_forbidden(&error) => {
+            report.detail = format!("CMA is forbidden here, by ptrace_scope or seccomp: {error}");
+        }
+        _ => report.samples.push(sample(Measure::CmaBandwidth, receiver.time("by CMA", Receiver::by_cma)?)),
+    }
+    let seconds = receiver.time("through shared memory", Receiver::by_shared_memory)?;
+    report.samples.push(sample(Measure::SharedMemoryBandwidth, seconds));
+    Ok(report)
+}
+
+fn is_forbidden(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
+}
+
+struct Receiver {
+    sender: Peer,
+    source_address: usize,
+    shared: SharedMemory,
+    pattern: Pattern,
+    destination: Vec<u32>,
+}
+
+impl Receiver {
+    fn start(task: SenderTask) -> io::Result<Self> {
+        let (pattern, words) = (task.pattern, task.words);
+        let mut sender = Peer::start(&Task::HostCopySender(task))?;
+        let source_address = sender.channel.receive()?;
+        let shared = SharedMemory::create(words)?;
+        sender.channel.send_descriptor(shared.descriptor())?;
+        Ok(Self { sender, source_address, shared, pattern, destination: vec![POISON; words] })
+    }
+
+    /// The median seconds of one verified copy, after one that takes the page faults.
+    fn time(&mut self, how: &str, copy: fn(&mut Self) -> io::Result<f64>) -> Result<f64, Obstacle> {
+        let doing = format!("copy {how}");
+        copy(self).map_err(Obstacle::system(&doing))?;
+        self.destination.fill(POISON);
+        self.shared.write(&self.destination);
+        let rounds: io::Result<Vec<_>> = (0..ROUNDS).map(|_| copy(self)).collect();
+        let rounds = rounds.map_err(Obstacle::system(&doing))?;
+        self.pattern.verify(&self.destination, &format!("after a copy {how}"))?;
+        Ok(median(rounds))
+    }
+
+    fn by_cma(&mut self) -> io::Result<f64> {
+        let started = Instant::now();
+        memory::read_process(self.sender.pid(), self.source_address, &mut self.destination)?;
+        Ok(started.elapsed().as_secs_f64())
+    }
+
+    /// Each side times its own copy, so that waiting for the scheduler is not counted.
+    fn by_shared_memory(&mut self) -> io::Result<f64> {
+        self.sender.channel.send(&())?;
+        let copy_in: f64 = self.sender.channel.receive()?;
+        let started = Instant::now();
+        self.shared.read(&mut self.destination);
+        Ok(copy_in + started.elapsed().as_secs_f64())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SenderTask {
+    cpus: Vec<usize>,
+    words: usize,
+    pattern: Pattern,
+}
+
+/// The peer's side: it holds the data, and copies it into the segment whenever asked.
+pub(super) fn send(task: &SenderTask, mut channel: Channel) -> io::Result<()> {
+    cpu::run_on(&task.cpus);
+    let mut source = vec![0; task.words];
+    task.pattern.fill(&mut source);
+    channel.send(&source.as_ptr().expose_provenance())?;
+    let shared = SharedMemory::map(channel.receive_descriptor()?)?;
+    loop {
+        channel.receive::<()>()?;
+        let started = Instant::now();
+        shared.write(&source);
+        channel.send(&started.elapsed().as_secs_f64())?;
+    }
+}

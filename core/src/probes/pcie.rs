@@ -1,0 +1,66 @@
+//! Pinned copies between the host and each GPU, one GPU at a time, from the GPU's own NUMA node.
+
+use super::pattern::{POISON, Pattern};
+use super::{Bench, gpu_setup, repeats};
+use crate::model::units::median;
+use crate::model::{Conditions, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
+use crate::sys::gpu::Runtime;
+use crate::sys::{cpu, sysfs};
+
+const BATCHES: usize = 5;
+const BATCH_SECONDS: f64 = 0.002;
+/// An idle link sits at its lowest speed, and needs traffic and a moment to come back up.
+const WARM_UP_SECONDS: f64 = 0.01;
+
+pub(super) fn plan(survey: &Survey) -> Result<Vec<Subject>, Obstacle> {
+    let gpus = survey.gpus.clone()?.into_iter();
+    Ok(gpus.map(|gpu| Subject { target: gpu.address.clone(), part: Part::Gpus(vec![gpu]) }).collect())
+}
+
+pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let [gpu] = subject.gpus() else {
+        return Err(Reason::WorkerBroken.because("pcie takes one GPU at a time"));
+    };
+    let local_cpus = bench.settings.path.sysfs.join("bus/pci/devices").join(&gpu.address).join("local_cpulist");
+    let local_cpus = sysfs::cpu_list(local_cpus);
+    let is_remote = !local_cpus.is_empty() && !cpu::run_on(&local_cpus);
+
+    let words = bench.settings.probes.pcie.size as usize / size_of::<u32>();
+    let device = Runtime::load(&bench.settings.libraries)?.open(&gpu.address)?;
+    let buffer = device.allocate(words)?;
+    let mut host = device.allocate_pinned(words)?;
+    let pattern = Pattern::random();
+
+    pattern.fill(host.words());
+    let once = device.upload(&host, buffer, 1)?;
+    let warm_up = repeats(once, WARM_UP_SECONDS, 1..=32);
+    let once = device.upload(&host, buffer, warm_up)? / f64::from(warm_up);
+    let copies = repeats(once, BATCH_SECONDS, 1..=8);
+
+    device.fill(buffer, POISON)?;
+    let up = median_seconds(|| device.upload(&host, buffer, copies))?;
+    host.words().fill(POISON);
+    let down = median_seconds(|| device.download(buffer, &mut host, copies))?;
+    pattern.verify(host.words(), &format!("after a round trip to GPU {}", gpu.address))?;
+
+    let bytes = words * size_of::<u32>();
+    let mut setup = gpu_setup(bytes, [gpu]);
+    if is_remote {
+        setup.hardware.push("host=remote NUMA node".to_owned());
+    }
+    let sample = |measure, seconds: f64| Sample {
+        measure,
+        value: bytes as f64 * f64::from(copies) / seconds,
+        setup: setup.clone(),
+    };
+    let samples = vec![sample(Measure::HostToDeviceBandwidth, up), sample(Measure::DeviceToHostBandwidth, down)];
+    let mut report = TargetReport::measured(&subject.target, samples, Conditions::default());
+    if is_remote {
+        report.detail = "this process may not run on the GPU's own NUMA node".to_owned();
+    }
+    Ok(report)
+}
+
+fn median_seconds(mut batch: impl FnMut() -> Result<f64, Obstacle>) -> Result<f64, Obstacle> {
+    (0..BATCHES).map(|_| batch()).collect::<Result<Vec<_>, _>>().map(median)
+}

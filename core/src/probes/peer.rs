@@ -1,0 +1,52 @@
+//! A second process for probes that need one. It shares the worker's process group, and so its fate.
+
+use std::io;
+use std::path::Path;
+use std::process::Child;
+
+use serde::{Deserialize, Serialize};
+
+use super::host_copy;
+use crate::sys::channel::Channel;
+use crate::sys::process::{self, Role};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Task {
+    HostCopySender(host_copy::SenderTask),
+}
+
+pub(super) struct Peer {
+    child: Child,
+    pub channel: Channel,
+}
+
+impl Peer {
+    /// Call this from the worker's main thread: a peer dies with the thread that started it.
+    pub fn start(task: &Task) -> io::Result<Self> {
+        let (mut command, channel) = Role::Peer.command(Path::new(process::THIS_PROGRAM))?;
+        let mut peer = Self { child: command.spawn()?, channel };
+        drop(command);
+        peer.channel.receive::<()>()?;
+        peer.channel.send(task)?;
+        Ok(peer)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The life of a peer process.
+pub(crate) fn serve(mut channel: Channel) -> io::Result<()> {
+    channel.send(&())?;
+    match channel.receive()? {
+        Task::HostCopySender(task) => host_copy::send(&task, channel),
+    }
+}

@@ -1,0 +1,69 @@
+//! The state file's envelope: `{"version": N, "state": ...}`.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// Raise this with any change that an older release could not read, a new code included.
+const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    version: u64,
+    state: T,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{path} is damaged: {cause}")]
+    Damaged { path: PathBuf, cause: String },
+    #[error("{path} is in format {version}, from a newer linkpulse; this one reads up to {VERSION}")]
+    Newer { path: PathBuf, version: u64 },
+}
+
+/// An absent file is an empty state.
+pub(super) fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, ReadError> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(T::default()),
+        Err(cause) => return Err(ReadError::Unreadable { path: path.into(), cause }),
+        Ok(_) => {}
+    }
+    let damaged = |cause: &dyn ToString| ReadError::Damaged {
+        path: path.into(),
+        cause: crate::model::text::one_line(&cause.to_string()),
+    };
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(damaged(&format!("it is over the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    // An editor may have added a byte-order mark.
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+
+    #[derive(Deserialize)]
+    struct Header {
+        version: u64,
+    }
+    let Header { version } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    if version > VERSION {
+        return Err(ReadError::Newer { path: path.into(), version });
+    }
+    let envelope: Envelope<T> = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    Ok(envelope.state)
+}
+
+/// After a power cut at any point, the file is the old one or the new one.
+pub(super) fn write(path: &Path, state: &impl Serialize) -> io::Result<()> {
+    let bytes = serde_json::to_vec(&Envelope { version: VERSION, state })?;
+    let new = path.with_extension("json.new");
+    let mut file = File::create(&new)?;
+    file.write_all(&bytes)?;
+    file.sync_all()?;
+    fs::rename(&new, path)?;
+    path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+}

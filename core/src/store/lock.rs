@@ -1,0 +1,24 @@
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::Path;
+
+/// An exclusive lock that the kernel releases when its holder dies.
+pub(crate) struct Lock(File);
+
+impl Lock {
+    pub(super) fn try_take(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::options().create(true).append(true).open(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Drop for Lock {
+    /// Closing is not enough: a child that another thread is just starting shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}

@@ -1,0 +1,154 @@
+//! Length-prefixed JSON messages over a Unix socket.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const MAX_FRAME: usize = 8 << 20;
+const HEADER: usize = size_of::<u32>();
+
+pub(crate) struct Channel {
+    socket: UnixStream,
+    frames: Frames,
+}
+
+impl Channel {
+    pub fn new(socket: UnixStream) -> Self {
+        Self { socket, frames: Frames::default() }
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        &self.socket
+    }
+
+    pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        let frame = encode(message)?;
+        let mut rest = frame.as_slice();
+        while !rest.is_empty() {
+            // The embedding program may not be ignoring SIGPIPE.
+            let sent = rustix::io::retry_on_intr(|| rustix::net::send(&self.socket, rest, SendFlags::NOSIGNAL))?;
+            rest = &rest[sent..];
+        }
+        Ok(())
+    }
+
+    /// Blocks until a whole message has come.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        loop {
+            if let Some(message) = self.take()? {
+                return Ok(message);
+            }
+            self.read_once()?;
+        }
+    }
+
+    /// A message that has already been read, if there is one.
+    pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        self.frames.take()
+    }
+
+    /// Does not block if the socket has polled readable.
+    pub fn read_once(&mut self) -> io::Result<()> {
+        let mut chunk = [0; 16 << 10];
+        match self.socket.read(&mut chunk) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(count) => self.frames.0.extend_from_slice(&chunk[..count]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Both ends must know that this comes next, with no message in flight before it.
+    pub fn send_descriptor(&self, descriptor: BorrowedFd) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let descriptors = [descriptor];
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        rustix::net::sendmsg(self.socket.as_fd(), &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    pub fn receive_descriptor(&self) -> io::Result<OwnedFd> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        rustix::net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        let received = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        });
+        received.ok_or_else(|| invalid("no descriptor came"))
+    }
+}
+
+fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = serde_json::to_vec(message)?;
+    check_length(body.len())?;
+    Ok([&(body.len() as u32).to_le_bytes(), body.as_slice()].concat())
+}
+
+fn check_length(length: usize) -> io::Result<()> {
+    if length > MAX_FRAME {
+        return Err(invalid(format!("a message of {length} bytes is over the limit of {MAX_FRAME}")));
+    }
+    Ok(())
+}
+
+fn invalid(error: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error.to_string())
+}
+
+/// Bytes received and not yet taken.
+#[derive(Default)]
+struct Frames(Vec<u8>);
+
+impl Frames {
+    fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((header, rest)) = self.0.split_first_chunk::<HEADER>() else {
+            return Ok(None);
+        };
+        let length = u32::from_le_bytes(*header) as usize;
+        check_length(length)?;
+        let Some(body) = rest.get(..length) else {
+            return Ok(None);
+        };
+        let message = serde_json::from_slice(body).map_err(invalid)?;
+        self.0.drain(..HEADER + length);
+        Ok(Some(message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn messages_arrive_whole_however_the_bytes_are_split(sent: Vec<String>, step in 1..40usize) {
+            let bytes: Vec<u8> = sent.iter().flat_map(|message| encode(message).unwrap()).collect();
+            let (mut frames, mut received) = (Frames::default(), Vec::<String>::new());
+            for chunk in bytes.chunks(step) {
+                frames.0.extend(chunk);
+                received.extend(std::iter::from_fn(|| frames.take::<String>().unwrap()));
+            }
+            prop_assert_eq!(received, sent);
+        }
+    }
+
+    #[test]
+    fn chatter_is_refused_at_its_first_four_bytes() {
+        let error = Frames(b"NCCL".to_vec()).take::<String>().unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+}

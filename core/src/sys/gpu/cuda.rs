@@ -1,0 +1,129 @@
+//! The CUDA driver API, as in `cuda.h` of CUDA 13. Every function here is as old as CUDA 7.
+
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::path::Path;
+use std::ptr::{null, null_mut};
+
+use super::{Api, Buffer, Handle, Result};
+use crate::model::Reason;
+use crate::sys::library::{self, functions};
+
+const CU_STREAM_NON_BLOCKING: c_uint = 1;
+const CUDA_ERROR_STUB_LIBRARY: c_int = 34;
+const CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: c_int = 803;
+
+functions! {
+    Functions {
+        fn cuInit(c_uint) -> c_int;
+        fn cuGetErrorName(c_int, *mut *const c_char) -> c_int;
+        fn cuDeviceGetByPCIBusId(*mut c_int, *const c_char) -> c_int;
+        fn cuDevicePrimaryCtxRetain(*mut Handle, c_int) -> c_int;
+        fn cuCtxSetCurrent(Handle) -> c_int;
+        fn cuStreamCreate(*mut Handle, c_uint) -> c_int;
+        fn cuEventCreate(*mut Handle, c_uint) -> c_int;
+        fn cuEventRecord(Handle, Handle) -> c_int;
+        fn cuEventSynchronize(Handle) -> c_int;
+        fn cuEventElapsedTime(*mut f32, Handle, Handle) -> c_int;
+        fn cuMemAlloc_v2(*mut u64, usize) -> c_int;
+        fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint) -> c_int;
+        fn cuMemsetD32Async(u64, c_uint, usize, Handle) -> c_int;
+        fn cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle) -> c_int;
+        fn cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle) -> c_int;
+    }
+}
+
+pub(super) struct Cuda(Functions);
+
+/// Calls a function and turns its status into an error that names it.
+macro_rules! call {
+    ($cuda:expr, $function:ident($($argument:expr),*)) => {
+        // SAFETY: out-pointers are live locals, handles came from this library, and host memory
+        // is vouched for by the callers of `upload` and `download`.
+        $cuda.check(stringify!($function), unsafe { ($cuda.0.$function)($($argument),*) })
+    };
+}
+
+impl Cuda {
+    pub fn start(path: &Path) -> Result<Self> {
+        let cuda = Self(Functions::load(path)?);
+        call!(cuda, cuInit(0))?;
+        Ok(cuda)
+    }
+
+    fn check(&self, function: &str, status: c_int) -> Result<()> {
+        let reason = match status {
+            0 => return Ok(()),
+            CUDA_ERROR_STUB_LIBRARY | CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => Reason::DriverMissing,
+            _ => Reason::VendorError,
+        };
+        let mut name = null();
+        // SAFETY: the driver leaves null or a static string in the live out-pointer.
+        let name = unsafe {
+            (self.0.cuGetErrorName)(status, &mut name);
+            library::string(name)
+        };
+        Err(reason.because(format_args!("{function}: {name} ({status})")))
+    }
+}
+
+impl Api for Cuda {
+    fn open(&self, pci_address: &str) -> Result<Handle> {
+        let address = CString::new(pci_address).unwrap_or_default();
+        let (mut device, mut context) = (0, Handle(null_mut()));
+        call!(self, cuDeviceGetByPCIBusId(&mut device, address.as_ptr()))?;
+        // The primary context is the one that NCCL uses.
+        call!(self, cuDevicePrimaryCtxRetain(&mut context, device))?;
+        Ok(context)
+    }
+
+    fn make_current(&self, context: Handle) -> Result<()> {
+        call!(self, cuCtxSetCurrent(context))
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let mut stream = Handle(null_mut());
+        call!(self, cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING))?;
+        Ok(stream)
+    }
+
+    fn create_event(&self) -> Result<Handle> {
+        let mut event = Handle(null_mut());
+        call!(self, cuEventCreate(&mut event, 0))?;
+        Ok(event)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        let mut address = 0;
+        call!(self, cuMemAlloc_v2(&mut address, bytes))?;
+        Ok(address)
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut c_void> {
+        let mut start = null_mut();
+        call!(self, cuMemHostAlloc(&mut start, bytes, 0))?;
+        Ok(start)
+    }
+
+    fn fill(&self, buffer: Buffer, word: u32, stream: Handle) -> Result<()> {
+        call!(self, cuMemsetD32Async(buffer.address, word, buffer.words(), stream))
+    }
+
+    unsafe fn upload(&self, from: *const c_void, to: Buffer, stream: Handle) -> Result<()> {
+        call!(self, cuMemcpyHtoDAsync_v2(to.address, from, to.bytes, stream))
+    }
+
+    unsafe fn download(&self, from: Buffer, to: *mut c_void, stream: Handle) -> Result<()> {
+        call!(self, cuMemcpyDtoHAsync_v2(to, from.address, from.bytes, stream))
+    }
+
+    fn record(&self, event: Handle, stream: Handle) -> Result<()> {
+        call!(self, cuEventRecord(event, stream))
+    }
+
+    fn seconds_between(&self, start: Handle, end: Handle) -> Result<f64> {
+        let mut milliseconds = 0.0;
+        call!(self, cuEventSynchronize(end))?;
+        call!(self, cuEventElapsedTime(&mut milliseconds, start, end))?;
+        Ok(f64::from(milliseconds) / 1e3)
+    }
+}

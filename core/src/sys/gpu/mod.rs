@@ -1,0 +1,176 @@
+//! One safe interface to a GPU, whoever made it.
+
+mod cuda;
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use crate::model::settings::Libraries;
+use crate::model::{Obstacle, Reason};
+
+type Result<T> = std::result::Result<T, Obstacle>;
+
+/// An opaque context, stream or event.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Handle(*mut c_void);
+
+// SAFETY: vendors' handles are tokens that any thread may use.
+unsafe impl Send for Handle {}
+// SAFETY: as above; the libraries lock internally.
+unsafe impl Sync for Handle {}
+
+/// A vendor's runtime. Calls other than `open` act on the thread's current device.
+trait Api: Sync {
+    fn open(&self, pci_address: &str) -> Result<Handle>;
+    fn make_current(&self, context: Handle) -> Result<()>;
+    fn create_stream(&self) -> Result<Handle>;
+    fn create_event(&self) -> Result<Handle>;
+    fn allocate(&self, bytes: usize) -> Result<u64>;
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut c_void>;
+    fn fill(&self, buffer: Buffer, word: u32, stream: Handle) -> Result<()>;
+    /// # Safety
+    /// `from` must hold `to.bytes` bytes and stay allocated until the stream has run the copy.
+    unsafe fn upload(&self, from: *const c_void, to: Buffer, stream: Handle) -> Result<()>;
+    /// # Safety
+    /// `to` must hold `from.bytes` bytes and stay allocated until the stream has run the copy.
+    unsafe fn download(&self, from: Buffer, to: *mut c_void, stream: Handle) -> Result<()>;
+    fn record(&self, event: Handle, stream: Handle) -> Result<()>;
+    /// Waits for `end`.
+    fn seconds_between(&self, start: Handle, end: Handle) -> Result<f64>;
+}
+
+/// A loaded and initialised GPU runtime.
+#[derive(Clone, Copy)]
+pub(crate) struct Runtime(&'static dyn Api);
+
+impl Runtime {
+    pub fn load(libraries: &Libraries) -> Result<Self> {
+        Ok(Self(Box::leak(Box::new(cuda::Cuda::start(&libraries.cuda)?))))
+    }
+
+    /// Gives a stream of its own on the GPU at this PCI address.
+    pub fn open(self, pci_address: &str) -> Result<Device> {
+        let api = self.0;
+        let context = api.open(pci_address)?;
+        api.make_current(context)?;
+        Ok(Device {
+            api,
+            context,
+            stream: api.create_stream()?,
+            started: api.create_event()?,
+            stopped: api.create_event()?,
+        })
+    }
+}
+
+/// A stream on one GPU, with a stopwatch that runs on the device.
+pub(crate) struct Device {
+    api: &'static dyn Api,
+    context: Handle,
+    pub(super) stream: Handle,
+    started: Handle,
+    stopped: Handle,
+}
+
+impl Device {
+    pub(super) fn make_current(&self) -> Result<()> {
+        self.api.make_current(self.context)
+    }
+
+    pub fn allocate(&self, words: usize) -> Result<Buffer> {
+        self.make_current()?;
+        let bytes = words * WORD;
+        Ok(Buffer { address: self.api.allocate(bytes)?, bytes })
+    }
+
+    /// Page-locked host memory, on the NUMA node of the calling thread.
+    pub fn allocate_pinned(&self, words: usize) -> Result<Pinned> {
+        self.make_current()?;
+        let start = NonNull::new(self.api.allocate_pinned(words * WORD)?.cast::<u32>())
+            .ok_or_else(|| Reason::VendorError.because("pinned allocation returned null"))?;
+        // SAFETY: a fresh, page-aligned allocation of `words` words that nothing else refers to.
+        unsafe { start.write_bytes(0, words) };
+        Ok(Pinned { start, words })
+    }
+
+    /// Enqueues setting every word of `buffer`.
+    pub fn fill(&self, buffer: Buffer, word: u32) -> Result<()> {
+        self.make_current()?;
+        self.api.fill(buffer, word, self.stream)
+    }
+
+    /// Copies as many words as both hold, `times` times over, and returns the seconds that took.
+    pub fn upload(&self, from: &Pinned, to: Buffer, times: u32) -> Result<f64> {
+        let to = to.part(0, from.words);
+        // SAFETY: `to` is no longer than `from`, which is never freed.
+        self.time(times, || unsafe { self.api.upload(from.start.as_ptr().cast(), to, self.stream) })
+    }
+
+    /// The reverse of [`Self::upload`].
+    pub fn download(&self, from: Buffer, to: &mut Pinned, times: u32) -> Result<f64> {
+        let from = from.part(0, to.words);
+        // SAFETY: `from` is no longer than `to`, which is never freed, and is borrowed until the wait ends.
+        self.time(times, || unsafe { self.api.download(from, to.start.as_ptr().cast(), self.stream) })
+    }
+
+    fn time(&self, times: u32, enqueue: impl Fn() -> Result<()>) -> Result<f64> {
+        self.start_stopwatch()?;
+        (0..times).try_for_each(|_| enqueue())?;
+        self.stop_stopwatch()?;
+        self.read_stopwatch()
+    }
+
+    pub fn start_stopwatch(&self) -> Result<()> {
+        self.make_current()?;
+        self.api.record(self.started, self.stream)
+    }
+
+    pub fn stop_stopwatch(&self) -> Result<()> {
+        self.make_current()?;
+        self.api.record(self.stopped, self.stream)
+    }
+
+    /// Waits for the work between start and stop, and returns its seconds.
+    pub fn read_stopwatch(&self) -> Result<f64> {
+        self.make_current()?;
+        self.api.seconds_between(self.started, self.stopped)
+    }
+}
+
+const WORD: usize = size_of::<u32>();
+
+/// A range of device memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffer {
+    pub(super) address: u64,
+    bytes: usize,
+}
+
+impl Buffer {
+    pub fn words(self) -> usize {
+        self.bytes / WORD
+    }
+
+    /// At most `words` words from word `first` on.
+    pub fn part(self, first: usize, words: usize) -> Self {
+        let first = first.min(self.words());
+        Self { address: self.address + (first * WORD) as u64, bytes: words.min(self.words() - first) * WORD }
+    }
+}
+
+/// Page-locked host memory.
+pub(crate) struct Pinned {
+    start: NonNull<u32>,
+    words: usize,
+}
+
+// SAFETY: it owns its memory, like a `Box<[u32]>`.
+unsafe impl Send for Pinned {}
+
+impl Pinned {
+    pub fn words(&mut self) -> &mut [u32] {
+        // SAFETY: initialised at allocation and never freed. Copies end before their call returns.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.words) }
+    }
+}

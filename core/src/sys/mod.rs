@@ -1,0 +1,16 @@
+//! Vendor bindings and system calls: the only unsafe code in the crate.
+//!
+//! Vendor libraries are loaded in workers alone. Nothing taken from them is given back: a worker
+//! ends by being killed, which is quicker than any tear-down and cannot hang on a sick device.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod channel;
+pub(crate) mod cpu;
+pub(crate) mod gpu;
+mod library;
+pub(crate) mod memory;
+pub(crate) mod nccl;
+pub(crate) mod nvml;
+pub(crate) mod process;
+pub(crate) mod sysfs;

@@ -1,0 +1,117 @@
+//! The GPUs and their users, from NVML.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::ComputeMode;
+use nvml_wrapper::error::NvmlError;
+
+use crate::model::{Gpu, GpuUsage, Obstacle, Reason, text};
+
+pub(crate) struct Nvml(nvml_wrapper::Nvml);
+
+impl Nvml {
+    pub fn load(path: &Path) -> Result<Self, Obstacle> {
+        let nvml = nvml_wrapper::Nvml::builder().lib_path(path.as_os_str()).init();
+        nvml.map(Self).map_err(obstacle("start NVML"))
+    }
+
+    pub fn driver_version(&self) -> Option<String> {
+        self.0.sys_driver_version().ok()
+    }
+
+    /// The GPUs that this process may use, by address. `on_bus` helps to name those that are lost.
+    pub fn gpus(&self, on_bus: &[String]) -> Result<Vec<Gpu>, Obstacle> {
+        let mut gpus = Vec::new();
+        let mut silent = Vec::new();
+        for index in 0..self.0.device_count().map_err(obstacle("count the GPUs"))? {
+            match self.0.device_by_index(index).and_then(|device| describe(&device)) {
+                Ok(gpu) => gpus.push(gpu),
+                // It belongs to another cgroup.
+                Err(NvmlError::NoPermission) => {}
+                Err(error) => silent.push(obstacle("identify a GPU")(error)),
+            }
+        }
+        if let Some(first) = silent.first() {
+            let unseen = on_bus.iter().filter(|address| gpus.iter().all(|gpu| gpu.address != **address));
+            let named: Vec<_> = unseen.filter_map(|address| self.silent_gpu(address)).collect();
+            if named.len() < silent.len() {
+                return Err(first.clone());
+            }
+            gpus.extend(named);
+        }
+        gpus.sort_by(|a, b| a.address.cmp(&b.address));
+        Ok(gpus)
+    }
+
+    fn silent_gpu(&self, address: &str) -> Option<Gpu> {
+        match self.0.device_by_pci_bus_id(address).and_then(|device| describe(&device)) {
+            Ok(gpu) => Some(gpu),
+            Err(NvmlError::NoPermission | NvmlError::NotFound) => None,
+            Err(error) => Some(Gpu {
+                address: address.to_owned(),
+                uuid: String::new(),
+                model: String::new(),
+                usage: Err(obstacle("reach it")(error)),
+            }),
+        }
+    }
+}
+
+fn describe(device: &Device) -> Result<Gpu, NvmlError> {
+    let pci = device.pci_info()?;
+    let function = pci.bus_id.rsplit('.').next().and_then(|digit| digit.parse::<u8>().ok());
+    Ok(Gpu {
+        address: format!("{:04x}:{:02x}:{:02x}.{}", pci.domain, pci.bus, pci.device, function.unwrap_or(0)),
+        uuid: text::one_line(&device.uuid()?),
+        model: text::one_line(&device.name()?),
+        usage: usage(device),
+    })
+}
+
+fn usage(device: &Device) -> Result<GpuUsage, Obstacle> {
+    let mig = if_supported(device.mig_mode()).map_err(obstacle("read the MIG mode"))?;
+    let mig = mig.is_some_and(|mode| mode.current != 0);
+    let exclusive = device.compute_mode().map_err(obstacle("read the compute mode"))? != ComputeMode::Default;
+    let (processes, used_bytes) = match (processes(device), device.memory_info()) {
+        (Ok(processes), Ok(memory)) => (processes, memory.used),
+        // Under MIG these need privilege, and the GPU is not probed either way.
+        _ if mig => (0, 0),
+        (Err(error), _) => return Err(obstacle("list its processes")(error)),
+        (_, Err(error)) => return Err(obstacle("read its used memory")(error)),
+    };
+    let utilisation = match if_supported(device.utilization_rates()) {
+        Err(_) if mig => None,
+        read => read.map_err(obstacle("read its utilisation"))?,
+    };
+    Ok(GpuUsage { processes, used_bytes, utilisation_percent: utilisation.map(|rates| rates.gpu), mig, exclusive })
+}
+
+fn processes(device: &Device) -> Result<usize, NvmlError> {
+    let mut all = device.running_compute_processes()?;
+    all.extend(if_supported(device.running_graphics_processes())?.unwrap_or_default());
+    all.extend(if_supported(device.mps_running_compute_processes())?.unwrap_or_default());
+    Ok(all.iter().map(|process| process.pid).collect::<BTreeSet<_>>().len())
+}
+
+fn if_supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    match result {
+        Err(NvmlError::NotSupported) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn obstacle(doing: &str) -> impl Fn(NvmlError) -> Obstacle {
+    move |error| {
+        let reason = match error {
+            NvmlError::LibloadingError(ref cause) => return Reason::DriverMissing.because(cause),
+            NvmlError::DriverNotLoaded | NvmlError::LibRmVersionMismatch | NvmlError::LibraryNotFound => {
+                Reason::DriverMissing
+            }
+            NvmlError::GpuLost | NvmlError::ResetRequired => Reason::GpuLost,
+            _ => Reason::GpuStateUnknown,
+        };
+        reason.because(format_args!("cannot {doing}: {error}"))
+    }
+}

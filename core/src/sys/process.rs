@@ -1,0 +1,85 @@
+//! Starting child processes, and becoming one.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::{Resource, Rlimit, Signal};
+
+use super::channel::Channel;
+
+/// Still the running program after its file has been replaced or deleted.
+pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
+
+/// What a child is started as. The code is its only argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Leads a process group and reports to the monitor.
+    Worker,
+    /// The other end of a worker's transfer.
+    Peer,
+}
+
+impl Role {
+    fn argument(self) -> &'static str {
+        match self {
+            Self::Worker => "--linkpulse-internal-worker",
+            Self::Peer => "--linkpulse-internal-peer",
+        }
+    }
+
+    pub fn of_this_process() -> Option<Self> {
+        let argument = std::env::args_os().nth(1)?;
+        [Self::Worker, Self::Peer].into_iter().find(|role| argument == role.argument())
+    }
+
+    /// A command whose standard input is the other end of the returned channel.
+    ///
+    /// Drop the command once it has been spawned, or the channel never sees the child's end.
+    pub fn command(self, program: &Path) -> io::Result<(Command, Channel)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = Command::new(program);
+        command.arg0("linkpulse").arg(self.argument()).stdin(OwnedFd::from(theirs));
+        Ok((command, Channel::new(ours)))
+    }
+}
+
+/// Ties this process to its parent and moves the channel away from the standard streams.
+///
+/// The parent may have died before this. A child must therefore speak first and do nothing until
+/// it has an answer, which proves that the parent outlived this call.
+pub(crate) fn become_child() -> io::Result<Channel> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    rustix::thread::set_name(c"linkpulse-probe")?;
+    // The kernel ignores a limit of 0 when cores are piped to a program. 1 stops both kinds.
+    let limit = Some(rustix::process::getrlimit(Resource::Core).maximum.map_or(1, |hard| hard.min(1)));
+    rustix::process::setrlimit(Resource::Core, Rlimit { current: limit, maximum: limit })?;
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(Channel::new(socket.into()))
+}
+
+/// Sets variables, or removes those given as `None`. Only for a child that has loaded no library yet.
+pub(crate) fn set_environment(variables: &[(&str, Option<OsString>)]) {
+    for (name, value) in variables {
+        // SAFETY: a child does this before it starts a thread or runs foreign code, and the
+        // embedding program calls `init` first in `main`, so nothing reads the environment meanwhile.
+        unsafe {
+            match value {
+                Some(value) => std::env::set_var(name, value),
+                None => std::env::remove_var(name),
+            }
+        }
+    }
+}
+
+/// Exits without running the vendors' exit handlers, which are slow and can hang.
+pub(crate) fn exit_now(code: i32) -> ! {
+    // SAFETY: `_exit` has no precondition.
+    unsafe { libc::_exit(code) }
+}

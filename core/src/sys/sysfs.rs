@@ -1,0 +1,64 @@
+//! Bounded reads of the kernel's small text files. A file that cannot be read is simply absent.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+/// Attributes are at most a page, which on some machines is 64 KiB.
+const MAX_BYTES: u64 = 64 << 10;
+const MAX_CPU: usize = 8192;
+
+/// The file's text without surrounding space.
+pub(crate) fn text(path: impl AsRef<Path>) -> Option<String> {
+    let mut bytes = Vec::new();
+    File::open(path).ok()?.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
+    let is_padding = |c: char| c.is_whitespace() || c == '\0';
+    Some(String::from_utf8_lossy(&bytes).trim_matches(is_padding).to_owned())
+}
+
+pub(crate) fn number<T: std::str::FromStr>(path: impl AsRef<Path>) -> Option<T> {
+    text(path)?.parse().ok()
+}
+
+/// A number such as `0x10de`.
+pub(crate) fn hex(path: impl AsRef<Path>) -> Option<u32> {
+    u32::from_str_radix(text(path)?.trim_start_matches("0x"), 16).ok()
+}
+
+/// The sorted names in a directory.
+pub(crate) fn names(directory: impl AsRef<Path>) -> Vec<String> {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// The last part of where a link points, such as a device's driver.
+pub(crate) fn link_name(path: impl AsRef<Path>) -> Option<String> {
+    Some(std::fs::read_link(path).ok()?.file_name()?.to_str()?.to_owned())
+}
+
+/// A list such as `0-3,8`.
+pub(crate) fn cpu_list(path: impl AsRef<Path>) -> Vec<usize> {
+    parse_cpu_list(&text(path).unwrap_or_default())
+}
+
+fn parse_cpu_list(list: &str) -> Vec<usize> {
+    let ranges = list.split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse::<usize>().ok()?.min(MAX_CPU))
+    });
+    ranges.flatten().take(MAX_CPU).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_lists_are_expanded_within_a_limit() {
+        assert_eq!(parse_cpu_list("0-2,8"), [0, 1, 2, 8]);
+        assert_eq!(parse_cpu_list(""), [0; 0]);
+        assert_eq!(parse_cpu_list("0-99999999999").len(), MAX_CPU);
+    }
+}

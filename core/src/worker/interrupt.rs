@@ -1,0 +1,52 @@
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+
+use crate::model::Obstacle;
+
+/// Ends waits from another thread, once and for good, with a reason.
+#[derive(Clone)]
+pub(crate) struct Interrupt(Arc<(OwnedFd, OnceLock<Obstacle>)>);
+
+impl Interrupt {
+    pub fn new() -> io::Result<Self> {
+        let event = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
+        Ok(Self(Arc::new((event, OnceLock::new()))))
+    }
+
+    pub fn raise(&self, why: Obstacle) {
+        let (event, reason) = &*self.0;
+        if reason.set(why).is_ok() {
+            let _ = rustix::io::write(event, &1u64.to_ne_bytes());
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Obstacle> {
+        self.0.1.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn sleep(&self, duration: Duration) -> Result<(), Obstacle> {
+        self.wait([], Some(duration)).map(drop)
+    }
+
+    /// Waits for any of `sources` to be readable or closed, and says which are. May return early.
+    pub fn wait<const N: usize>(
+        &self,
+        sources: [Option<BorrowedFd>; N],
+        timeout: Option<Duration>,
+    ) -> Result<[bool; N], Obstacle> {
+        let own = self.0.0.as_fd();
+        // Our own descriptor fills the gaps: it is never readable unless we return an error.
+        let all = sources.iter().map(|source| source.unwrap_or(own)).chain([own]);
+        let mut polled: Vec<_> = all.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        match rustix::event::poll(&mut polled, timeout.as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => self.check()?,
+            Err(error) => return Err(Obstacle::system("wait")(error)),
+        }
+        Ok(std::array::from_fn(|index| !polled[index].revents().is_empty()))
+    }
+}

@@ -1,0 +1,121 @@
+//! Child processes: whatever touches a vendor library runs in one, under a deadline kept here.
+
+mod child;
+mod interrupt;
+mod protocol;
+mod spawner;
+mod stuck;
+mod supervisor;
+
+use std::path::PathBuf;
+
+pub(crate) use interrupt::Interrupt;
+
+use self::protocol::{Message, Work};
+use self::supervisor::Worker;
+use crate::model::settings::Settings;
+use crate::model::{Obstacle, Outcome, Probe, Reason, Subject, Survey, TargetReport};
+use crate::sys::process::{self, Role};
+
+/// Call this first in `main`, before arguments are parsed or threads started.
+///
+/// In a process that linkpulse started as a worker, it does the work and never returns. Otherwise
+/// it does nothing, and returns the proof that this program can serve as its own worker.
+pub fn init() -> Workers {
+    match Role::of_this_process() {
+        Some(role) => child::serve(role),
+        None => Workers::from_program(process::THIS_PROGRAM),
+    }
+}
+
+/// The program that probes run in. [`init`] gives the usual one.
+#[derive(Clone, Debug)]
+pub struct Workers {
+    program: PathBuf,
+}
+
+impl Workers {
+    /// Probes run in another program, such as `linkpulse`, for a host that cannot call [`init`].
+    ///
+    /// It must be built with the same version of this crate, or every probe fails and says so.
+    pub fn from_program(program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into() }
+    }
+
+    pub(crate) fn survey(&self, settings: &Settings, interrupt: &Interrupt) -> Result<Survey, Obstacle> {
+        let mut worker = Worker::start(&self.program, stuck::Claim::Survey, interrupt)?;
+        let timeout = settings.guard.timeout;
+        let answer = worker.assign(settings, Work::Survey, timeout).and_then(|()| worker.next(timeout));
+        worker.end()?;
+        match answer? {
+            Message::Surveyed(survey) => Ok(survey),
+            Message::Measured(_) => Err(nonsense()),
+        }
+    }
+
+    /// One report for each subject, in order. A worker that hangs or dies costs only the subject
+    /// that it was on: another takes over the rest.
+    pub(crate) fn measure(
+        &self,
+        settings: &Settings,
+        probe: Probe,
+        subjects: &[Subject],
+        interrupt: &Interrupt,
+    ) -> Vec<TargetReport> {
+        let mut reports = Vec::new();
+        while let rest @ [_, ..] = &subjects[reports.len()..] {
+            let stopped = self.measure_in_one_worker(settings, probe, rest, interrupt, &mut reports);
+            if let (Err(obstacle), Some(subject)) = (stopped, subjects.get(reports.len())) {
+                reports.push(TargetReport::unmeasured(&subject.target, obstacle));
+            }
+        }
+        reports
+    }
+
+    fn measure_in_one_worker(
+        &self,
+        settings: &Settings,
+        probe: Probe,
+        subjects: &[Subject],
+        interrupt: &Interrupt,
+        reports: &mut Vec<TargetReport>,
+    ) -> Result<(), Obstacle> {
+        // Those before the first with a stuck worker; if that is the very first, `start` refuses it.
+        let clear = subjects.iter().take_while(|subject| stuck::check(&stuck::Claim::of(subject)).is_ok());
+        let subjects = &subjects[..clear.count().max(1)];
+        let timeout = settings.timing(probe).timeout;
+        let mut worker = Worker::start(&self.program, stuck::Claim::of(&subjects[0]), interrupt)?;
+        let work = Work::Measure { probe, subjects: subjects.to_vec() };
+        let finished = worker.assign(settings, work, timeout).and_then(|()| {
+            subjects.iter().try_for_each(|subject| {
+                worker.claim = stuck::Claim::of(subject);
+                match worker.next(timeout)? {
+                    Message::Measured(report) if is_sound(&report, probe, subject) => reports.push(report),
+                    _ => return Err(nonsense()),
+                }
+                Ok(())
+            })
+        });
+        match (finished, worker.end()) {
+            (Ok(()), Err(stuck)) => {
+                reports.pop();
+                Err(stuck)
+            }
+            (finished, ended) => ended.and(finished),
+        }
+    }
+}
+
+/// A worker shares its memory with vendor code, so what it says is checked.
+fn is_sound(report: &TargetReport, probe: Probe, subject: &Subject) -> bool {
+    report.target == subject.target
+        && (report.reason.outcome() == Outcome::Ok || report.samples.is_empty())
+        && report
+            .samples
+            .iter()
+            .all(|sample| probe.measures().contains(&sample.measure) && sample.value.is_normal() && sample.value > 0.0)
+}
+
+fn nonsense() -> Obstacle {
+    Reason::WorkerBroken.because("the worker's answer does not fit its task")
+}

@@ -1,0 +1,36 @@
+//! The worker says [`Hello`], gets one [`Job`], and answers with [`Message`]s.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::settings::Settings;
+use crate::model::{Probe, Subject, Survey, TargetReport};
+
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The one message whose form must never change.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hello {
+    pub version: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub settings: Settings,
+    pub work: Work,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Work {
+    Survey,
+    /// Answered subject by subject, so that a later hang does not cost the earlier results.
+    Measure {
+        probe: Probe,
+        subjects: Vec<Subject>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    Surveyed(Survey),
+    Measured(TargetReport),
+}
