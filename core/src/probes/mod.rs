@@ -14,6 +14,8 @@ use crate::model::settings::Settings;
 use crate::model::{Gpu, Obstacle, Probe, Setup, Subject, Survey, TargetReport};
 use crate::sys::{memory, process};
 
+const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+
 /// The probe's targets on this node, or why it has none.
 pub(crate) fn plan(probe: Probe, survey: &Survey, settings: &Settings) -> Result<Vec<Subject>, Obstacle> {
     match probe {
@@ -40,6 +42,10 @@ impl Bench {
             ("CUDA_VISIBLE_DEVICES", Some(uuids.join(",").into())),
             ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", None),
         ]);
+        // Each hardware queue costs time to make and to free. A probe has a stream a rank, not the default 8.
+        if std::env::var_os(QUEUES).is_none() && settings.probes.allreduce.ranks_per_gpu <= 2 {
+            process::set_environment(&[(QUEUES, Some("2".into()))]);
+        }
         process::set_environment(&allreduce::environment(&settings, &nccl_log));
         Ok(Self { settings, nccl_log })
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Obstacle, Reason};
+use crate::sys::cpu;
 
 /// Written to a destination before the timed transfer. As a float it is a NaN, which no sum yields.
 pub(super) const POISON: u32 = 0xffff_dead;
@@ -18,9 +19,9 @@ impl Pattern {
     }
 
     /// A bijection of the position, so no misplaced word of a buffer under 16 GiB looks right.
-    #[inline]
-    pub fn word(self, position: usize) -> u32 {
-        let spread = (position as u32).wrapping_mul(0x9e37_79b1).wrapping_add(self.seed);
+    #[inline(always)]
+    pub fn word(self, position: u32) -> u32 {
+        let spread = position.wrapping_mul(0x9e37_79b1).wrapping_add(self.seed);
         spread ^ (spread >> 15)
     }
 
@@ -65,8 +66,8 @@ impl Summands {
         1 + rank % ((1 << Self::WEIGHT_BITS) - 1)
     }
 
-    #[inline]
-    fn combine(self, position: usize, commons: u32, steps: u32) -> u32 {
+    #[inline(always)]
+    fn combine(self, position: u32, commons: u32, steps: u32) -> u32 {
         let word = self.pattern.word(position);
         let common = word >> (32 - self.common_bits);
         let step = 1 | word & ((1 << (self.common_bits - Self::WEIGHT_BITS)) - 1);
@@ -74,21 +75,43 @@ impl Summands {
         ((commons * common + steps * step) as i32 as f32).to_bits()
     }
 
-    pub fn input(self, rank: u32) -> impl Fn(usize) -> u32 + Copy {
+    pub fn input(self, rank: u32) -> impl Fn(u32) -> u32 + Copy {
         let weight = Self::weight(rank);
         move |position| self.combine(position, 1, weight)
     }
 
-    pub fn sum(self) -> impl Fn(usize) -> u32 + Copy {
+    pub fn sum(self) -> impl Fn(u32) -> u32 + Copy {
         move |position| self.combine(position, self.ranks, self.total_weight)
     }
 }
 
 /// Fills `words`, which begin at position `first` of a longer buffer.
-pub(super) fn fill(words: &mut [u32], first: usize, value: impl Fn(usize) -> u32) {
-    for (offset, word) in words.iter_mut().enumerate() {
-        *word = value(first + offset);
-    }
+pub(super) fn fill(words: &mut [u32], first: usize, value: impl Fn(u32) -> u32) {
+    cpu::vectorised(
+        #[inline(always)]
+        || {
+            let mut position = first as u32;
+            for word in words {
+                *word = value(position);
+                position = position.wrapping_add(1);
+            }
+        },
+    );
+}
+
+/// Has no branch, so that it is vectorised.
+fn is_exact(words: &[u32], first: usize, expected: impl Fn(u32) -> u32) -> bool {
+    cpu::vectorised(
+        #[inline(always)]
+        || {
+            let (mut position, mut wrong_bits) = (first as u32, 0);
+            for word in words {
+                wrong_bits |= word ^ expected(position);
+                position = position.wrapping_add(1);
+            }
+            wrong_bits == 0
+        },
+    )
 }
 
 /// The wrong words seen so far in one buffer.
@@ -101,12 +124,11 @@ pub(super) struct Errors {
 }
 
 impl Errors {
-    pub fn compare(&mut self, words: &[u32], first: usize, expected: impl Fn(usize) -> u32) {
+    pub fn compare(&mut self, words: &[u32], first: usize, expected: impl Fn(u32) -> u32 + Copy) {
         self.compared += words.len();
-        let pairs = || words.iter().enumerate().map(|(offset, word)| (first + offset, *word, expected(first + offset)));
-        // The usual case has no branch, so that it is vectorised.
-        if pairs().fold(0, |bits, (_, found, expected)| bits | found ^ expected) != 0 {
-            let wrong = || pairs().filter(|(_, found, expected)| found != expected);
+        if !is_exact(words, first, expected) {
+            let triples = || (first..).zip(words).map(|(position, word)| (position, *word, expected(position as u32)));
+            let wrong = || triples().filter(|(_, found, expected)| found != expected);
             self.wrong += wrong().count();
             self.first = self.first.or_else(|| wrong().next());
         }
@@ -140,7 +162,7 @@ mod tests {
         fn the_float_sum_is_exact_in_either_order(
             seed: u32,
             ranks in prop_oneof![1..80u32, 1..=Summands::MAX_RANKS],
-            position in 0..1usize << 32,
+            position: u32,
         ) {
             let summands = Summands::new(Pattern { seed }, ranks);
             let inputs = || (0..ranks).map(|rank| f32::from_bits(summands.input(rank)(position)));
@@ -160,7 +182,7 @@ mod tests {
         }
 
         #[test]
-        fn no_two_ranks_of_a_node_contribute_the_same(seed: u32, position in 0..1usize << 26) {
+        fn no_two_ranks_of_a_node_contribute_the_same(seed: u32, position in 0..1u32 << 26) {
             let summands = Summands::new(Pattern { seed }, 16);
             let inputs: std::collections::BTreeSet<_> = (0..16).map(|rank| summands.input(rank)(position)).collect();
             prop_assert_eq!(inputs.len(), 16);
