@@ -134,7 +134,10 @@ impl Device {
     /// Waits for the work between start and stop, and returns its seconds.
     pub fn read_stopwatch(&self) -> Result<f64> {
         self.make_current()?;
-        self.api.seconds_between(self.started, self.stopped)
+        match self.api.seconds_between(self.started, self.stopped)? {
+            seconds if seconds > 0.0 => Ok(seconds),
+            _ => Err(Reason::VendorError.because("by the GPU's clock the transfer took no time")),
+        }
     }
 }
 

@@ -1,0 +1,144 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use linkpulse_core::{Measure, Probe};
+
+/// Probes a GPU node's interconnect, and tells you when it is slower than it used to be.
+#[derive(Parser)]
+#[command(version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub flags: SettingFlags,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the exporter (the default)
+    Serve,
+    /// Probe once and judge. Exits 0 if healthy, 1 on a problem, 2 if it cannot tell
+    Check(Check),
+    /// Show the running exporter's view. Exits as `check` does
+    Status(Output),
+    /// Show, pin or forget baselines, with the exporter running or not
+    #[command(subcommand)]
+    Baseline(Baseline),
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Run only this probe; may be repeated
+    #[arg(long = "probe", value_name = "NAME", value_delimiter = ',', value_parser = one_of(Probe::ALL, Probe::code))]
+    pub probes: Vec<Probe>,
+    /// How long to go on repeating a low reading; confirming one takes over five minutes by default
+    #[arg(long, value_name = "DURATION", default_value = "8m", value_parser = linkpulse_core::settings::parse_duration)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Baseline {
+    /// List baselines
+    Show {
+        #[command(flatten)]
+        series: Series,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Pin a baseline: `baseline set --probe allreduce 430GB/s`
+    Set {
+        #[command(flatten)]
+        series: Series,
+        /// The value with its unit, such as 430GB/s or 8us
+        value: String,
+    },
+    /// Forget baselines and their verdicts, so that they are learned anew
+    #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["all", "probe", "target", "measure"]))]
+    Reset {
+        #[command(flatten)]
+        series: Series,
+        /// Forget every baseline
+        #[arg(long, conflicts_with_all = ["probe", "target", "measure"])]
+        all: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Series {
+    /// Only this probe
+    #[arg(long, value_name = "NAME", value_parser = one_of(Probe::ALL, Probe::code))]
+    pub probe: Option<Probe>,
+    /// Only this target
+    #[arg(long)]
+    pub target: Option<String>,
+    /// Only this measure
+    #[arg(long, value_parser = one_of(Measure::ALL, Measure::code))]
+    pub measure: Option<Measure>,
+}
+
+fn one_of<T>(all: &[T], code: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+where
+    T: Copy + FromStr<Err: std::error::Error + Send + Sync> + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(code)).try_map(|name| name.parse::<T>())
+}
+
+/// Flags that override the settings of the same name.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Settings (these override LINKPULSE_SECTION__KEY variables, which override the file)")]
+pub struct SettingFlags {
+    /// A YAML or TOML settings file
+    #[arg(long = "config.file", value_name = "FILE", global = true)]
+    pub config_file: Option<PathBuf>,
+    /// Where the exporter listens [default: :19400]
+    #[arg(long = "web.listen-address", value_name = "ADDRESS", global = true)]
+    pub listen_address: Option<String>,
+    /// Where baselines are kept [default: /var/lib/linkpulse for root, else ~/.local/state/linkpulse]
+    #[arg(long = "state.dir", value_name = "DIR", global = true)]
+    pub state_dir: Option<String>,
+    /// The root of sysfs [default: /sys]
+    #[arg(long = "path.sysfs", value_name = "DIR", global = true)]
+    sysfs: Option<String>,
+    /// The root of procfs [default: /proc]
+    #[arg(long = "path.procfs", value_name = "DIR", global = true)]
+    procfs: Option<String>,
+    /// The device directory [default: /dev]
+    #[arg(long = "path.dev", value_name = "DIR", global = true)]
+    dev: Option<String>,
+    /// debug, info, warn or error [default: info]
+    #[arg(long = "log.level", value_name = "LEVEL", global = true)]
+    log_level: Option<String>,
+    /// logfmt or json [default: logfmt]
+    #[arg(long = "log.format", value_name = "FORMAT", global = true)]
+    log_format: Option<String>,
+}
+
+impl SettingFlags {
+    /// The name and value of each flag that was given.
+    pub fn given(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let all = [
+            ("web.listen-address", &self.listen_address),
+            ("state.dir", &self.state_dir),
+            ("path.sysfs", &self.sysfs),
+            ("path.procfs", &self.procfs),
+            ("path.dev", &self.dev),
+            ("log.level", &self.log_level),
+            ("log.format", &self.log_format),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
+}

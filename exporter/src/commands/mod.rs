@@ -1,0 +1,50 @@
+//! One file for each subcommand.
+
+mod baseline;
+mod check;
+mod serve;
+mod status;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use linkpulse_core::{Snapshot, Status, Workers};
+
+use crate::cli::{Cli, Command, Output};
+use crate::config::Config;
+use crate::{logging, render};
+
+pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
+    let config = Config::load(&cli.flags, std::env::vars_os())?;
+    let command = cli.command.unwrap_or(Command::Serve);
+    if matches!(command, Command::Serve) || config.log != Default::default() {
+        logging::start(&config.log);
+    }
+    match command {
+        Command::Serve => serve::run(config, workers),
+        Command::Check(arguments) => check::run(config, &workers, &arguments),
+        Command::Status(output) => report(&status::fetch(config, &cli.flags)?, &output),
+        Command::Baseline(action) => baseline::run(config, action),
+    }
+}
+
+pub fn exit_code(status: Status) -> ExitCode {
+    ExitCode::from(match status {
+        Status::Healthy => 0,
+        Status::Problem => 1,
+        Status::Unknown => 2,
+    })
+}
+
+fn report(snapshot: &Snapshot, output: &Output) -> anyhow::Result<ExitCode> {
+    print(&if output.json { serde_json::to_string_pretty(snapshot)? } else { render::snapshot(snapshot) })?;
+    Ok(exit_code(snapshot.status))
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}

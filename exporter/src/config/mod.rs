@@ -1,0 +1,85 @@
+//! Settings from a file, the environment and flags, each overriding the one before.
+
+mod address;
+mod file;
+mod layers;
+
+use std::ffi::OsString;
+
+pub use address::ListenAddress;
+use linkpulse_core::Settings;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::layers::Layers;
+use crate::cli::SettingFlags;
+
+const PREFIX: &str = "LINKPULSE_";
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub web: Web,
+    pub log: Log,
+    #[serde(flatten)]
+    pub core: Settings,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Web {
+    pub listen_address: ListenAddress,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Log {
+    pub level: LogLevel,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Debug,
+    #[default]
+    Info,
+    Warn,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Logfmt,
+    Json,
+}
+
+impl Config {
+    pub fn load(flags: &SettingFlags, environment: impl Iterator<Item = (OsString, OsString)>) -> anyhow::Result<Self> {
+        // Kubernetes sets variables such as LINKPULSE_PORT for a service of this name; ours have `__`.
+        let mut variables: Vec<_> = environment
+            .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
+            .filter(|(name, value)| name.starts_with(PREFIX) && name.contains("__") && !value.is_empty())
+            .collect();
+        variables.sort();
+        let named_file = variables.extract_if(.., |(name, _)| name == "LINKPULSE_CONFIG__FILE").last();
+
+        let mut layers = Layers::new()?;
+        if let Some(path) = flags.config_file.clone().or(named_file.map(|(_, path)| path.into())) {
+            layers.apply("", file::read(&path)?, &path.display().to_string())?;
+        }
+        for (name, value) in variables {
+            let key = name[PREFIX.len()..].replace("__", ".");
+            layers.apply(&key, Value::String(value), &format!("the variable {name}"))?;
+        }
+        for (name, value) in flags.given() {
+            layers.apply(name, value.into(), &format!("the flag --{name}"))?;
+        }
+        layers.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests;

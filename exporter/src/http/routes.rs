@@ -1,0 +1,118 @@
+use std::io::Write;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{
+    ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS,
+};
+use hyper::{HeaderMap, Method, Request, StatusCode};
+use linkpulse_core::prometheus::{Registry, TextEncoder};
+use linkpulse_core::{Collector, Snapshot};
+
+type Response = hyper::Response<Full<Bytes>>;
+
+pub const STATUS_PATH: &str = "/api/v1/status";
+const TEXT: &str = "text/plain; charset=utf-8";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub struct Routes {
+    collector: Collector,
+    registry: Registry,
+    last_scrape: Mutex<Option<Scrape>>,
+}
+
+/// The metrics of one snapshot, encoded once however often they are asked for.
+struct Scrape {
+    of: Arc<Snapshot>,
+    plain: Bytes,
+    gzipped: OnceLock<Bytes>,
+}
+
+impl Routes {
+    pub fn new(collector: Collector) -> anyhow::Result<Self> {
+        let registry = Registry::new();
+        registry.register(Box::new(collector.clone()))?;
+        Ok(Self { collector, registry, last_scrape: Mutex::new(None) })
+    }
+
+    pub fn answer<B>(&self, request: &Request<B>) -> Response {
+        if ![Method::GET, Method::HEAD].contains(request.method()) {
+            let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "This interface is read-only.\n");
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
+        }
+        let ok = |content_type, body: String| Ok(respond(StatusCode::OK, content_type, body));
+        let answered = match request.uri().path() {
+            "/metrics" => self.metrics(accepts_gzip(request.headers())),
+            // Neither depends on a device: a sick node is exactly when the exporter must stay up and be scraped.
+            "/-/healthy" => ok(TEXT, "Healthy.\n".to_owned()),
+            "/-/ready" => ok(TEXT, "Ready.\n".to_owned()),
+            STATUS_PATH => serde_json::to_string(&*self.collector.snapshot())
+                .map_err(Into::into)
+                .and_then(|json| ok("application/json", json)),
+            "/" => {
+                let table = crate::render::snapshot(&self.collector.snapshot());
+                ok(TEXT, format!("{table}\n\nSee /metrics and {STATUS_PATH}.\n"))
+            }
+            _ => Ok(respond(StatusCode::NOT_FOUND, TEXT, "Not found.\n")),
+        };
+        answered.unwrap_or_else(|error| respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}\n")))
+    }
+
+    fn metrics(&self, gzip: bool) -> anyhow::Result<Response> {
+        let snapshot = self.collector.snapshot();
+        let mut last = self.last_scrape.lock().unwrap_or_else(PoisonError::into_inner);
+        let scrape = match &mut *last {
+            Some(scrape) if Arc::ptr_eq(&scrape.of, &snapshot) => scrape,
+            stale => {
+                let plain = TextEncoder::new().encode_to_string(&self.registry.gather())?.into();
+                stale.insert(Scrape { of: snapshot, plain, gzipped: OnceLock::new() })
+            }
+        };
+        let body = if gzip { scrape.gzipped.get_or_init(|| compress(&scrape.plain)) } else { &scrape.plain };
+        let mut response = respond(StatusCode::OK, METRICS, body.clone());
+        response.headers_mut().insert(VARY, HeaderValue::from_static("Accept-Encoding"));
+        if gzip {
+            response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        Ok(response)
+    }
+}
+
+fn compress(plain: &[u8]) -> Bytes {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    // Writing to memory cannot fail.
+    encoder.write_all(plain).and_then(|()| encoder.finish()).unwrap_or_default().into()
+}
+
+fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let lists = headers.get_all(ACCEPT_ENCODING).into_iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).any(|offer| {
+        let mut parts = offer.split(';').map(str::trim);
+        parts.next().is_some_and(|coding| coding.eq_ignore_ascii_case("gzip"))
+            && !parts.any(|parameter| parameter.strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0)))
+    })
+}
+
+fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gzip_is_used_only_where_it_is_welcome() {
+        let accepts = |value| accepts_gzip(&HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(value))]));
+        assert!(accepts("gzip") && accepts("zstd, GZIP;q=0.5"));
+        assert!(!accepts("identity") && !accepts("gzip;q=0") && !accepts("gzip; q=0.0, br"));
+    }
+}

@@ -1,0 +1,43 @@
+//! Files as people save and paste them.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+
+/// The file as UTF-8 with plain spaces and line feeds, whatever an editor or a browser made of it.
+pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() as u64 <= max_bytes, "{} is over the limit of {} KiB", path.display(), max_bytes >> 10);
+    let text = plain(&decode(&bytes));
+    ensure!(!text.contains('\0'), "{} is not a text file", path.display());
+    Ok(text)
+}
+
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        // What is not UTF-8 is most likely Latin-1.
+        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
+    }
+}
+
+fn plain(text: &str) -> String {
+    let text = text.replace("\r\n", "\n");
+    let characters = text.chars().filter_map(|character| match character {
+        '\u{feff}' | '\u{200b}' | '\u{1a}' => None,
+        '\r' => Some('\n'),
+        '\u{a0}' | '\u{2007}' | '\u{202f}' => Some(' '),
+        '“' | '”' => Some('"'),
+        '‘' | '’' => Some('\''),
+        other => Some(other),
+    });
+    characters.collect()
+}

@@ -1,0 +1,25 @@
+//! The linkpulse exporter and command line.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod cli;
+mod commands;
+mod config;
+mod http;
+mod input;
+mod logging;
+mod render;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let workers = linkpulse_core::init();
+    commands::run(cli::Cli::parse(), workers).unwrap_or_else(|error| {
+        eprintln!("linkpulse: {error:#}");
+        // Never 1, which says that the node has a problem.
+        commands::exit_code(linkpulse_core::Status::Unknown)
+    })
+}
