@@ -1,0 +1,85 @@
+//! The job always wins.
+
+use crate::support::*;
+
+#[test]
+fn any_sign_of_a_job_keeps_every_probe_off_its_gpu() {
+    let idle = Job::default;
+    for job in [
+        Job { compute_processes: 1, ..idle() },
+        Job { graphics_processes: 1, ..idle() },
+        Job { mps_processes: 2, ..idle() },
+        Job { used_bytes: 400 << 20, ..idle() },
+        Job { utilisation: 3, ..idle() },
+    ] {
+        let mut node = h100();
+        node.change(|scenario| scenario.gpus[3].job = job.clone());
+        let ran = run(&node, "check --json --probe allreduce --probe host_copy");
+        assert_eq!(column(&ran.json()["probes"], "reason"), json!(["gpu_busy", "gpu_busy"]), "{job:?}");
+        assert_eq!((ran.code, node.traced("opened")), (2, vec![]));
+    }
+}
+
+#[test]
+fn the_free_gpus_of_a_partly_busy_node_are_measured() {
+    let mut node = h100();
+    node.change(|scenario| scenario.gpus[..6].iter_mut().for_each(|gpu| gpu.job = Job::training()));
+    let (code, probe) = check(&node, "pcie");
+    assert_eq!((code, &probe["outcome"]), (2, &json!("skipped")));
+    assert_eq!(node.traced("opened"), ["6", "7"]);
+    assert_eq!(probe["readings"].as_array().unwrap().len(), 4);
+}
+
+#[test]
+fn mig_exclusive_mode_and_a_driver_that_will_not_say_are_skipped() {
+    let cases: [(fn(&mut Scenario), _); 4] = [
+        (|scenario| scenario.gpus[1].mig = true, "mig_enabled"),
+        (|scenario| scenario.gpus[1].exclusive = true, "exclusive_mode"),
+        (|scenario| scenario.trap("nvmlDeviceGetMemoryInfo_v2", None, Effect::Fail(4)), "gpu_state_unknown"),
+        (
+            |scenario| scenario.trap("nvmlDeviceGetComputeRunningProcesses_v3", None, Effect::Fail(3)),
+            "gpu_state_unknown",
+        ),
+    ];
+    for (change, reason) in cases {
+        let mut node = h100();
+        node.change(change);
+        let (code, probe) = check(&node, "allreduce");
+        assert_eq!((code, &probe["reason"], node.traced("opened")), (2, &json!(reason), vec![]));
+    }
+}
+
+#[test]
+fn a_sample_is_discarded_if_a_job_came_during_the_run() {
+    let mut node = h100();
+    node.change(|scenario| scenario.trap("ncclGroupEnd", None, Effect::Hang));
+    let mut command = node.command(LINKPULSE);
+    let checking = std::thread::spawn(move || finish(command.args(["check", "--json", "--probe", "allreduce"])));
+    wait_until("the probe to be under way", || !node.traced("hanging").is_empty());
+    node.change(|scenario| {
+        scenario.gpus[0].job = Job::training();
+        scenario.traps.clear();
+    });
+    let probe = &checking.join().unwrap().json()["probes"][0];
+    assert_eq!((&probe["reason"], &probe["readings"]), (&json!("job_arrived"), &json!([])));
+}
+
+#[test]
+fn a_lost_gpu_is_a_failure_of_its_own_and_the_others_are_measured() {
+    let mut node = hurried(&["pcie"]);
+    node.change(|scenario| scenario.gpus[4].lost = true);
+    let ran = run(&node, "check --json");
+    assert_eq!((ran.code, column(&ran.json()["findings"], "device")), (1, json!(["0000:5a:00.0"])));
+    assert_eq!(ran.json()["probes"][0]["reason"], "gpu_lost");
+    assert_eq!(ran.json()["probes"][0]["readings"].as_array().unwrap().len(), 14);
+}
+
+#[test]
+fn two_processes_on_one_state_directory_do_not_probe_at_once() {
+    let mut node = h100();
+    node.change(|scenario| scenario.trap("cuInit", None, Effect::Hang));
+    let _first = Process(node.command(LINKPULSE).arg("check").spawn().unwrap());
+    wait_until("the first probe", || !node.traced("hanging").is_empty());
+    node.set("guard.timeout", "100ms");
+    assert_eq!(check(&node, "pcie").1["reason"], "other_probe_running");
+}

@@ -1,0 +1,9 @@
+//! The real binary on the simulated node. Tests that need Prometheus are `#[ignore]`d, and run by `make test`.
+
+mod alerting;
+mod baselines;
+mod exporter;
+mod guard;
+mod probes;
+mod support;
+mod workers;

@@ -1,0 +1,142 @@
+mod exporter;
+mod monitoring;
+
+use std::io::Read;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+pub use exporter::Exporter;
+pub use linkpulse_sim::{Driver, Effect, Job, Node, Scenario};
+pub use monitoring::{Monitoring, ROOT, tool};
+use rustix::process::{Pid, Signal};
+pub use serde_json::{Value, json};
+
+pub const LINKPULSE: &str = env!("CARGO_BIN_EXE_linkpulse");
+pub const PROBES: [&str; 3] = ["allreduce", "pcie", "host_copy"];
+
+pub fn h100() -> Node {
+    Node::new(Scenario::h100())
+}
+
+/// A node on which only these probes run, and minutes pass in milliseconds.
+pub fn hurried(probes: &[&str]) -> Node {
+    let mut node = h100();
+    for probe in PROBES {
+        node.set(&format!("probes.{probe}.enabled"), probes.contains(&probe));
+        node.set(&format!("probes.{probe}.period"), "50ms");
+    }
+    node.set("baseline.learn_interval", "1ms").set("baseline.confirm_interval", "1ms");
+    node
+}
+
+/// The limit only keeps a broken test from running for ever.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(15));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(node: &Node, arguments: &str) -> Ran {
+    finish(node.command(LINKPULSE).args(arguments.split_whitespace()))
+}
+
+pub fn finish(command: &mut Command) -> Ran {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+/// `check --json` of one probe: the exit code and that probe's entry.
+#[track_caller]
+pub fn check(node: &Node, probe: &str) -> (i32, Value) {
+    let ran = run(node, &format!("check --json --probe {probe}"));
+    (ran.code, ran.json()["probes"][0].take())
+}
+
+/// One field of each object in a JSON array.
+pub fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+#[track_caller]
+pub fn assert_near(value: &Value, expected: f64) {
+    assert!((value.as_f64().unwrap() / expected - 1.0).abs() < 0.005, "{value} is not {expected}");
+}
+
+#[track_caller]
+pub fn assert_has(text: impl std::fmt::Display, part: &str) {
+    assert!(text.to_string().contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Zombies have ended.
+pub fn is_running(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// A child that does not outlive its test.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: ureq::http::HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn text(self) -> String {
+        String::from_utf8(self.body).unwrap()
+    }
+
+    pub fn json(self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+}
+
+/// `None` if nothing answers.
+pub fn request(method: &str, url: &str, headers: &[(&str, &str)]) -> Option<Reply> {
+    let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+    let request = ureq::http::Request::builder().method(method).uri(url);
+    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let (head, content) = agent.run(request.body(()).unwrap()).ok()?.into_parts();
+    let mut body = Vec::new();
+    content.into_reader().read_to_end(&mut body).ok()?;
+    Some(Reply { status: head.status.as_u16(), headers: head.headers, body })
+}

@@ -1,0 +1,106 @@
+//! Whatever happens in a vendor's library is a result, and leaves nothing behind.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[test]
+fn crashes_exits_and_errors_are_confirmed_failures_that_say_what_happened() {
+    for (function, effect, reason, detail) in [
+        (
+            "ncclAllReduce",
+            Effect::Crash,
+            "crashed",
+            "died of signal 6; its last output: [31mfatal error in ncclAllReduce",
+        ),
+        ("ncclCommInitRank", Effect::Exit(0), "crashed", "exited with status 0"),
+        ("ncclGroupEnd", Effect::Fail(1), "vendor_error", "ncclGroupEnd: unhandled cuda error. A simulated failure"),
+        ("cuMemAlloc_v2", Effect::Fail(2), "vendor_error", "GPU 0000:1a:00.0: cuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY"),
+        ("cuEventElapsedTime", Effect::Skip, "vendor_error", "took no time"),
+        ("nvmlInit_v2", Effect::Crash, "crashed", "while asking the driver who holds the GPUs"),
+    ] {
+        let mut node = hurried(&["allreduce"]);
+        node.change(|scenario| scenario.trap(function, None, effect));
+        let (code, probe) = check(&node, "allreduce");
+        assert_eq!((code, &probe["reason"], &probe["runs"]), (1, &json!(reason), &json!({"failed": 3})), "{function}");
+        assert_has(&probe["targets"][0]["detail"], detail);
+    }
+}
+
+#[test]
+fn a_crash_on_one_gpu_does_not_cost_the_others_their_result() {
+    let mut node = hurried(&["pcie"]);
+    node.change(|scenario| scenario.trap("cuMemAlloc_v2", Some(2), Effect::Crash));
+    let (_, probe) = check(&node, "pcie");
+    assert_eq!(column(&probe["targets"], "outcome"), json!(["ok", "ok", "failed", "ok", "ok", "ok", "ok", "ok"]));
+}
+
+#[test]
+fn chatter_neither_blocks_a_worker_nor_corrupts_its_report() {
+    let mut node = h100();
+    node.change(|scenario| scenario.trap("cuInit", None, Effect::Chatter(20)));
+    let ran = run(&node, "check --json --probe allreduce");
+    assert_near(&ran.json()["probes"][0]["readings"][0]["value"], 423e9);
+    assert_eq!(ran.stderr, "");
+}
+
+#[test]
+fn a_hung_worker_is_killed_with_its_children_and_scrapes_answer_meanwhile() {
+    let mut node = hurried(&["allreduce"]);
+    node.set("probes.allreduce.timeout", "1s");
+    node.change(|scenario| scenario.trap("ncclGroupEnd", None, Effect::HangWithChild));
+    let exporter = Exporter::start(&node);
+    let child = wait_for("a hang", || node.traced("child").pop());
+    exporter.wait_for_value(r#"probe_failing{probe="allreduce",target="all"}"#, 1.0);
+    assert_eq!(exporter.status()["probes"][0]["reason"], "timeout");
+    assert!(!is_running(&node.traced("hanging")[0]) && !is_running(&child));
+
+    node.change(|scenario| scenario.traps.clear());
+    exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
+    exporter.stop();
+}
+
+fn with_hung_worker(node: &mut Node) -> (Exporter, String) {
+    node.change(|scenario| scenario.trap("ncclGroupEnd", None, Effect::Hang));
+    (Exporter::start(node), wait_for("a hang", || node.traced("hanging").pop()))
+}
+
+#[test]
+fn a_worker_dies_with_a_killed_exporter() {
+    let mut node = h100();
+    let (exporter, worker) = with_hung_worker(&mut node);
+    assert!(is_running(&worker));
+    exporter.process.signal(Signal::KILL);
+    wait_until("the worker to die", || !is_running(&worker));
+}
+
+#[test]
+fn sigterm_ends_a_running_probe_and_exits_cleanly() {
+    let mut node = h100();
+    node.set("probes.allreduce.timeout", "1h");
+    let (exporter, worker) = with_hung_worker(&mut node);
+    exporter.stop();
+    assert!(!is_running(&worker));
+}
+
+#[test]
+fn only_the_worker_has_vendor_code_and_it_leads_its_own_group_and_dumps_no_core() {
+    let mut node = h100();
+    let (exporter, worker) = with_hung_worker(&mut node);
+    let of = |pid: &str, file: &str| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    assert!(of(&worker, "maps").contains("linkpulse_sim"));
+    assert!(!of(&exporter.process.0.id().to_string(), "maps").contains("linkpulse_sim"));
+    assert_eq!(of(&worker, "stat").split(' ').nth(4), Some(worker.as_str()));
+    let limits = of(&worker, "limits");
+    let core = limits.lines().find_map(|line| line.strip_prefix("Max core file size")).unwrap();
+    assert!(matches!(core.split_whitespace().collect::<Vec<_>>()[..], ["1", "1", _] | ["0", "0", _]), "{core}");
+}
+
+#[test]
+fn a_check_ends_at_its_timeout_and_cannot_tell() {
+    let mut node = h100();
+    node.set("probes.allreduce.timeout", "1h");
+    node.change(|scenario| scenario.trap("ncclGroupEnd", None, Effect::Hang));
+    assert_eq!(run(&node, "check --timeout 2s").code, 2);
+    assert!(node.traced("hanging").iter().all(|worker| !is_running(worker)));
+}

@@ -1,0 +1,88 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{NODE_VARIABLE, SCENARIO_FILE, Scenario, TRACE_FILE, sysfs};
+
+/// A directory with a scenario, the vendors' libraries, a sysfs tree and a state directory.
+pub struct Node {
+    directory: TempDir,
+    scenario: Scenario,
+    generation: u32,
+    settings: BTreeMap<String, String>,
+}
+
+impl Node {
+    /// Its settings make transfers small, and leave every interval at its default.
+    pub fn new(scenario: Scenario) -> Self {
+        let mut node = Self { directory: TempDir::new().unwrap(), scenario, generation: 0, settings: BTreeMap::new() };
+        fs::create_dir(node.path("lib")).unwrap();
+        fs::create_dir(node.path("dev")).unwrap();
+        for (setting, name) in [("nvml", "libnvidia-ml.so.1"), ("cuda", "libcuda.so.1"), ("nccl", "libnccl.so.2")] {
+            let path = node.path("lib").join(name);
+            symlink(library(), &path).unwrap();
+            node.set(&format!("libraries.{setting}"), path.display());
+        }
+        for (setting, name) in [("state.dir", "state"), ("path.sysfs", "sys"), ("path.dev", "dev")] {
+            node.set(setting, node.path(name).display());
+        }
+        for probe in ["allreduce", "pcie", "host_copy"] {
+            node.set(&format!("probes.{probe}.size"), "16KiB");
+        }
+        node.change(|_| {});
+        node
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn scenario(&self) -> &Scenario {
+        &self.scenario
+    }
+
+    /// Takes effect from the next worker on.
+    pub fn change(&mut self, change: impl FnOnce(&mut Scenario)) {
+        change(&mut self.scenario);
+        self.generation += 1;
+        let tree = format!("sys.{}", self.generation);
+        sysfs::generate(&self.path(&tree), &self.scenario);
+        self.replace("sys", |new| symlink(&tree, new));
+        self.replace(SCENARIO_FILE, |new| fs::write(new, serde_json::to_vec_pretty(&self.scenario)?));
+    }
+
+    fn replace(&self, name: &str, create: impl FnOnce(&Path) -> std::io::Result<()>) {
+        create(&self.path("new")).unwrap();
+        fs::rename(self.path("new"), self.path(name)).unwrap();
+    }
+
+    /// A linkpulse setting for the commands made from now on. An empty value restores the default.
+    pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
+        self.settings.insert(format!("LINKPULSE_{}", key.to_uppercase().replace('.', "__")), value.to_string());
+        self
+    }
+
+    /// A command that runs on this node, whatever the real one has.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env_clear().env("PATH", "/usr/bin:/bin").env(NODE_VARIABLE, self.directory.path()).envs(&self.settings);
+        command
+    }
+
+    /// The rest of each line that the library has traced with this first word.
+    pub fn traced(&self, event: &str) -> Vec<String> {
+        let trace = fs::read_to_string(self.path(TRACE_FILE)).unwrap_or_default();
+        trace.lines().filter_map(|line| Some(line.strip_prefix(event)?.strip_prefix(' ')?.to_owned())).collect()
+    }
+}
+
+/// Cargo builds it into `deps`, where test programs are, and beside which examples are.
+fn library() -> PathBuf {
+    let program = std::env::current_exe().unwrap();
+    let mut places = program.ancestors().skip(1).take(2).map(|directory| directory.join("deps/liblinkpulse_sim.so"));
+    places.find(|path| path.exists()).expect("the simulated library has not been built")
+}
