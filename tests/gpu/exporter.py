@@ -1,0 +1,74 @@
+"""The running exporter on a real driver."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from rig import probe, wait_for, wait_until_idle
+
+DEGRADED = 'degraded{measure="bus_bandwidth",probe="allreduce",target="all"}'
+MEASURED = 'allreduce_bus_bandwidth_bytes_per_second{target="all"}'
+BASELINE = 'allreduce_baseline_bus_bandwidth_bytes_per_second{target="all"}'
+
+
+def runs(exporter, name, outcome):
+    return exporter.metric(f'probe_runs_total{{outcome="{outcome}",probe="{name}"}}')
+
+
+def a_bad_nccl_setting_degrades_and_mending_it_clears(rig):
+    rig.set({"probes.pcie.enabled": False, "probes.host_copy.enabled": False})
+    rig.set({"probes.allreduce.period": "50ms", "baseline.confirm_interval": "50ms"})
+    exporter = rig.serve()
+    baseline = wait_for("a baseline", lambda: exporter.metric(BASELINE))
+    assert exporter.metric(DEGRADED) == 0
+
+    rig.nccl_conf.write_text("NCCL_MAX_CTAS=16\n")
+    wait_for("the verdict", lambda: exporter.metric(DEGRADED) == 1)
+    print(f"baseline {baseline / 1e9:.1f} GB/s; with NCCL_MAX_CTAS=16, {exporter.metric(MEASURED) / 1e9:.1f}")
+    print(rig.timed([rig.linkpulse, "status"])[0].stdout)
+    assert runs(exporter, "allreduce", "skipped") == runs(exporter, "allreduce", "failed") == 0
+
+    exporter.stop()
+    exporter = rig.serve()
+    assert exporter.metric(DEGRADED) == 1
+    wait_for("two more runs", lambda: runs(exporter, "allreduce", "ok") >= 2)
+    assert exporter.metric(DEGRADED) == 1
+
+    rig.nccl_conf.write_text("")
+    wait_for("the recovery", lambda: exporter.metric(DEGRADED) == 0)
+    assert exporter.metric(BASELINE) == baseline
+
+
+def a_busy_gpu_is_skipped(rig):
+    job = rig.job("hold")
+    assert job.stdout.readline() == "holding\n"
+    status, _ = rig.json("check")
+    assert status["status"] == "unknown"
+    for name in ("allreduce", "pcie", "host_copy"):
+        entry = probe(status, name)
+        assert (entry["outcome"], entry["reason"], entry["device_seconds"]) == ("skipped", "gpu_busy", 0), entry
+    job.communicate()
+    assert rig.json("check")[0]["status"] == "healthy"
+
+
+def gpu_files_held_by(program):
+    held = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "exe").samefile(program):
+                held.update(os.readlink(descriptor) for descriptor in (process / "fd").iterdir())
+    return {path for path in held if path.startswith("/dev/nvidia")}
+
+
+def nothing_is_held_between_probes(rig):
+    rig.set({"baseline.samples": 1})
+    wait_until_idle()
+    exporter = rig.serve()
+    wait_for("a worker to show that this check can see one", lambda: gpu_files_held_by(rig.linkpulse))
+    wait_for("the first round", lambda: runs(exporter, "host_copy", "ok"))
+    assert gpu_files_held_by(rig.linkpulse) == set()
+    libraries = Path(f"/proc/{exporter.process.pid}/maps").read_text()
+    assert not any(name in libraries for name in ("libcuda", "libnvidia", "libnccl"))
+
+
+CHECKS = [a_bad_nccl_setting_degrades_and_mending_it_clears, a_busy_gpu_is_skipped, nothing_is_held_between_probes]

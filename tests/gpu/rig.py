@@ -1,0 +1,115 @@
+"""Starts linkpulse, its peer and jobs on the first GPU, and ends whatever it started."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+JOB = Path(__file__).with_name("job.py")
+
+
+def smi(field):
+    command = ["nvidia-smi", "--id=0", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
+    return subprocess.check_output(command, text=True).strip()
+
+
+def wait_for(what, condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def wait_until_idle():
+    wait_for("an idle GPU", lambda: smi("utilization.gpu") == "0")
+
+
+def probe(status, name):
+    return next(entry for entry in status["probes"] if entry["probe"] == name)
+
+
+def reading(status, name, measure):
+    entry = probe(status, name)
+    assert entry["outcome"] == "ok", entry
+    return next(row for row in entry["readings"] if row["measure"] == measure)
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(self, linkpulse, nccl, peer):
+        super().__init__()
+        self.linkpulse, self.peer = linkpulse.resolve(), peer.resolve()
+        self.directory = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        (self.directory / "libnccl.so.2").symlink_to(nccl.resolve())
+        self.nccl_conf = self.directory / "nccl.conf"
+        self.nccl_conf.touch()
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if not name.startswith(("NCCL_", "LINKPULSE_"))},
+            "LD_LIBRARY_PATH": f"{self.directory}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":"),
+            "NCCL_CONF_FILE": str(self.nccl_conf),
+        }
+        self.set({"state.dir": self.directory / "state", "probes.allreduce.ranks_per_gpu": 2})
+
+    def set(self, settings):
+        for key, value in settings.items():
+            self.environment["LINKPULSE_" + key.upper().replace(".", "__")] = str(value)
+
+    def timed(self, command, **variables):
+        """The command's result, and its seconds from start to exit."""
+        started = time.monotonic()
+        environment = self.environment | variables
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
+        return result, time.monotonic() - started
+
+    def json(self, *arguments):
+        """What linkpulse prints with --json, and its seconds."""
+        result, seconds = self.timed([self.linkpulse, *arguments, "--json"])
+        assert result.stdout, result.stderr
+        return json.loads(result.stdout), seconds
+
+    def nccl_tests(self, *arguments):
+        """The peer's out-of-place bus bandwidth at its last size, and its seconds."""
+        result, seconds = self.timed(
+            [self.peer, "-g", "2", *arguments],
+            NCCL_MULTI_RANK_GPU_ENABLE="1",
+            NCCL_SOCKET_IFNAME="=lo",
+            NCCL_RAS_ENABLE="0",
+        )
+        rows = [line.split() for line in result.stdout.splitlines() if re.match(r"\s*\d+\s+\d+\s+float", line)]
+        assert result.returncode == 0 and rows, result
+        return float(rows[-1][7]) * 1e9, seconds
+
+    def start(self, command, **options):
+        process = self.enter_context(subprocess.Popen(command, env=self.environment, text=True, **options))
+        self.callback(process.kill)
+        return process
+
+    def job(self, *arguments):
+        return self.start([sys.executable, JOB, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def serve(self):
+        return Exporter(self)
+
+
+class Exporter:
+    def __init__(self, rig):
+        self.log = rig.directory / "exporter.log"
+        with self.log.open("w") as log:
+            self.process = rig.start([rig.linkpulse, "--web.listen-address=127.0.0.1:0"], stderr=log)
+        self.address = wait_for("the exporter", lambda: re.search(r"address=(\S+)", self.log.read_text()))[1]
+
+    def metric(self, series):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.address}/metrics", timeout=10) as response:
+            found = re.search(rf"^linkpulse_{re.escape(series)} (\S+)$", response.read().decode(), re.MULTILINE)
+        return float(found[1]) if found else None
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(timeout=30) == 0
