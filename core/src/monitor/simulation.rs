@@ -59,12 +59,22 @@ fn false_verdicts(node_months: usize) -> usize {
     verdicts(node_months * SERIES_PER_NODE, Unit::BytesPerSecond, |_, _, random| noisy(1.0, random))
 }
 
-/// Every ten minutes or so, the link is at half for ten seconds.
+/// A half in one of every `windows` ten-second windows, which `series` places.
+fn ten_second_dips(now: f64, series: f64, windows: u32) -> f64 {
+    if Rng::with_seed((now / 10.0) as u64 ^ series.to_bits()).u32(..windows) == 0 { 0.5 } else { 1.0 }
+}
+
+/// The 1% of dips last ten seconds each, so a quick retry would fall into the same one.
 fn verdicts_from_dips(series: usize) -> usize {
     verdicts(series, Unit::BytesPerSecond, |now, event, random| {
-        let is_dip = Rng::with_seed((now / 10.0) as u64 ^ event.to_bits()).u32(..60) == 0;
-        noisy(if is_dip { 0.5 } else { 1.0 }, random)
+        ten_second_dips(now, event, 100) * (1.0 + 0.01 * gaussian(random))
     })
+}
+
+/// Both kinds of dip at once, in 2.7% of samples. Six in a row are then expected about three times
+/// in a million series-months, which shows where the rules begin to give way.
+fn verdicts_from_frequent_dips(series: usize) -> usize {
+    verdicts(series, Unit::BytesPerSecond, |now, event, random| noisy(ten_second_dips(now, event, 60), random))
 }
 
 /// 3% noise, and one sample in fifty with a Pareto tail that has no variance.
@@ -115,6 +125,7 @@ fn simulate(node_months: usize, cases: usize) {
     let harmless =
         [verdicts_from_dips, verdicts_from_latency_tails, verdicts_from_a_good_afternoon].map(|run| run(cases));
     println!("verdicts in {cases} series-months each of dips, latency tails and a good afternoon: {harmless:?}");
+    println!("verdicts in {cases} series-months with 2.7% dips: {}", verdicts_from_frequent_dips(cases));
 
     assert!(false_verdicts * 1000 <= node_months);
     assert!(confirmed >= 0.99);

@@ -12,6 +12,9 @@ const MAX_LINE_BYTES: usize = 2048;
 
 pub(super) fn read(path: &Path) -> anyhow::Result<Value> {
     let text = crate::input::read_text(path, MAX_BYTES)?;
+    // Pasted from a chat or a ticket. Blank lines keep the numbers in errors right.
+    let text: Vec<_> = text.lines().map(|line| if line.starts_with("```") { "" } else { line }).collect();
+    let text = text.join("\n");
     parse(&text, format(path, &text)).with_context(|| path.display().to_string())
 }
 

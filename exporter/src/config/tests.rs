@@ -38,6 +38,7 @@ fn a_file_as_people_save_it_equals_the_clean_one() {
         ("pasted.yml", YAML.replace(' ', "\u{a0}").replace("\"warn\"", "“warn”").into_bytes()),
         ("utf16.yaml", utf16),
         ("dotted.yaml", "probes.pcie.period: 1m 30s\nprobes.pcie.enabled: no\nlog.level: warn\nweb:\n".into()),
+        ("fenced.yaml", format!("```yaml\n{YAML}```").into_bytes()),
         ("a.toml", toml.into()),
         ("no-extension", toml.into()),
     ] {
