@@ -39,6 +39,8 @@ async fn host(workers: Workers, node: &std::path::Path) {
     settings.probes.allreduce.period = Duration::from_millis(10);
     settings.probes.pcie.enabled = false;
     settings.probes.host_copy.enabled = false;
+    settings.probes.rdma_loopback.enabled = false;
+    settings.path.dev = node.join("dev");
     // Started from a thread that then ends, which must not take the workers with it.
     let monitor = std::thread::spawn(|| Monitor::start(workers, settings).unwrap()).join().unwrap();
 
@@ -88,6 +90,7 @@ fn host_copy_in(program: impl Into<std::path::PathBuf>) -> linkpulse_core::Probe
     let mut settings = Settings::default();
     settings.state.dir = Some(empty.path().join("state"));
     settings.path.sysfs = empty.path().into();
+    settings.path.dev = empty.path().into();
     settings.libraries.nvml = empty.path().join("absent");
     settings.probes.host_copy.size = 4096;
     linkpulse_core::run_probe(&Workers::from_program(program), &settings, Probe::HostCopy).unwrap()

@@ -45,10 +45,11 @@ pub use baseline::{BaselineEntry, Selection};
 pub use metrics::Collector;
 pub use model::settings::{self, Settings};
 pub use model::{
-    Cause, Conditions, Finding, Level, Measure, NodeInfo, Outcome, Probe, ProbeReport, ProbeStatus, Reading, Reason,
-    Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Timestamp, Transport, Unit, Verdict,
+    AdapterKind, Cause, Conditions, Finding, Knem, Level, LinkLayer, Measure, NodeInfo, Outcome, Probe, ProbeReport,
+    ProbeStatus, RdmaPort, Reading, Reason, Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Timestamp,
+    Transport, Unit, Verdict,
 };
-pub use monitor::{Control, Error, Monitor, run_probe};
+pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, run_probe};
 pub use prometheus;
 pub use worker::{Workers, init};
 

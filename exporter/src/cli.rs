@@ -29,6 +29,21 @@ pub enum Command {
     /// Show, pin or forget baselines, with the exporter running or not
     #[command(subcommand)]
     Baseline(Baseline),
+    /// The node's topology
+    #[command(subcommand)]
+    Topo(Topo),
+    /// Run an MPI command and say whether knem carried any of it. Exits 0 if so, 1 if not, 2 if it cannot tell
+    Knem {
+        /// Such as: mpirun -np 2 osu_latency
+        #[arg(last = true, required = true)]
+        command: Vec<std::ffi::OsString>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Topo {
+    /// Take the node as it is now for how it should be
+    Accept,
 }
 
 #[derive(Args)]

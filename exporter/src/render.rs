@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use linkpulse_core::{
-    BaselineEntry, Finding, Outcome, ProbeStatus, Reading, Snapshot, Status, TargetStatus, Timestamp, Verdict,
+    BaselineEntry, Finding, Outcome, ProbeStatus, RdmaPort, Reading, Snapshot, Status, TargetStatus, Timestamp, Verdict,
 };
 
 /// The verdict, the findings, the readings, and why anything was not measured.
@@ -18,6 +18,12 @@ pub fn snapshot(snapshot: &Snapshot) -> String {
         ["PROBE", "TARGET", "OUTCOME", "REASON", "DETAIL"],
         0..0,
         snapshot.probes.iter().flat_map(remark_rows),
+    ));
+
+    parts.push(table(
+        ["PORT", "STATE", "RATE", "LINK DOWNS", "SATURATED COUNTERS"],
+        2..4,
+        snapshot.rdma_ports.iter().map(port_row),
     ));
 
     parts.extend(snapshot.storage.error.iter().map(|error| format!("Baselines are not stored: {error}")));
@@ -67,6 +73,16 @@ fn reading_row(probe: &ProbeStatus, reading: &Reading) -> [String; 8] {
         or_dash(reading.ratio, |ratio| format!("{:.0}%", ratio * 100.0)),
         verdict,
         age(reading.measured_at),
+    ]
+}
+
+fn port_row(port: &RdmaPort) -> [String; 5] {
+    [
+        port.target(),
+        or_dash(port.is_active(), |is_active| if is_active { "active" } else { "inactive" }.to_owned()),
+        or_dash(port.rate_bytes_per_second, |rate| format!("{} Gb/s", rate / 125e6)),
+        port.link_downs.to_string(),
+        port.saturated().collect::<Vec<_>>().join(", "),
     ]
 }
 

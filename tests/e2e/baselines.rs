@@ -149,3 +149,31 @@ fn a_check_that_cannot_read_the_baselines_cannot_tell() {
     assert_eq!(ran.code, 2);
     assert_has(ran.stdout, "state.json is damaged");
 }
+
+#[test]
+fn a_gpu_that_leaves_the_bus_is_a_problem_and_clears_no_verdict_until_that_is_accepted() {
+    let (mut node, exporter) = degraded();
+    let baseline = exporter.metric(BASELINE);
+    node.change(|scenario| drop(scenario.gpus.remove(6)));
+    exporter.wait_for_value(r#"probe_failing{probe="allreduce",target="all"}"#, 1.0);
+    assert_has(&exporter.status()["probes"][0]["targets"][0]["detail"], "GPU 0000:7a:00.0: it has left the PCI bus");
+    assert_eq!((exporter.metric(BASELINE), exporter.metric(DEGRADED)), (baseline, Some(1.0)));
+
+    assert_eq!(run(&node, "topo accept").code, 0);
+    exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
+    exporter.stop();
+    node.change(|scenario| scenario.gpus.clear());
+    assert_eq!(run(&node, "check").code, 1);
+}
+
+#[test]
+fn a_verdict_on_some_of_the_gpus_clears_when_all_of_them_measure_healthy() {
+    let (mut node, exporter) = learned();
+    node.change(|scenario| scenario.gpus[2..].iter_mut().for_each(|gpu| gpu.hidden = true));
+    let subset = |series: &str| series.replace(r#""all""#, r#""0000:1a:00.0+0000:2a:00.0""#);
+    exporter.wait_for_metric(&subset(BASELINE));
+    assert_eq!(run(&node, "baseline set --probe allreduce 900GB/s").code, 0);
+    exporter.wait_for_value(&subset(DEGRADED), 1.0);
+    node.change(|scenario| *scenario = Scenario::h100());
+    exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
+}

@@ -10,10 +10,17 @@ const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/e2e/golden/m
 /// A scrape in which every metric has a series.
 pub fn full_scrape() -> String {
     let mut node = hurried(&PROBES);
-    node.change(|scenario| scenario.gpus.truncate(2));
+    node.change(|scenario| {
+        scenario.gpus.truncate(2);
+        scenario.add_adapters();
+        scenario.adapters[0].counters.insert("counters/link_downed".into(), 255);
+    });
+    linkpulse_sim::knem::submit(&node.path("dev/knem"), 0);
     node.set("baseline.samples", 1);
     let exporter = Exporter::start(&node);
     exporter.wait_for_more_runs("host_copy", "ok", 1);
+    exporter.wait_for_more_runs("rdma_ports", "ok", 1);
+    exporter.wait_for_more_runs("knem", "ok", 1);
     node.change(|scenario| scenario.gpus[1].corrupts_sums = true);
     exporter.wait_for_value(r#"wrong_data{probe="allreduce",target="all"}"#, 1.0);
     exporter.get("/metrics").text()
@@ -107,7 +114,8 @@ fn a_machine_without_a_gpu_is_measured_and_says_once_what_is_unsupported() {
     let mut log = exporter.log();
     assert!(log.iter().all(|line| line["level"] == "INFO"), "{log:?}");
     log.retain(|line| line.to_string().contains("allreduce"));
-    let expected = "unsupported on this node: allreduce (no GPU on the PCI bus), pcie (no GPU on the PCI bus)";
+    let expected = "unsupported on this node: allreduce (no GPU on the PCI bus), pcie (no GPU on the PCI bus), \
+                    rdma_loopback (no RDMA adapter), rdma_ports (no RDMA adapter), knem (the knem module is not loaded)";
     assert_eq!(column(&log.into(), "message"), json!([expected]));
 }
 

@@ -14,9 +14,9 @@ fn any_sign_of_a_job_keeps_every_probe_off_its_gpu() {
     ] {
         let mut node = h100();
         node.change(|scenario| scenario.gpus[3].job = job.clone());
-        let ran = run(&node, "check --json --probe allreduce --probe host_copy");
-        assert_eq!(column(&ran.json()["probes"], "reason"), json!(["gpu_busy", "gpu_busy"]), "{job:?}");
-        assert_eq!((ran.code, node.traced("opened")), (2, vec![]));
+        let ran = run(&node, "check --json --probe allreduce --probe pcie --probe host_copy");
+        assert_eq!(column(&ran.json()["probes"], "reason"), json!(["gpu_busy", "gpu_busy", "gpu_busy"]), "{job:?}");
+        assert_eq!((ran.code, node.traced("opened").concat().as_str()), (2, "0124567"));
     }
 }
 
@@ -82,4 +82,16 @@ fn two_processes_on_one_state_directory_do_not_probe_at_once() {
     wait_until("the first probe", || !node.traced("hanging").is_empty());
     node.set("guard.timeout", "100ms");
     assert_eq!(check(&node, "pcie").1["reason"], "other_probe_running");
+}
+
+#[test]
+fn after_a_hang_the_remaining_gpus_face_the_guard_again() {
+    let mut node = hurried(&["pcie"]);
+    node.set("probes.pcie.timeout", "3s").set("probes.pcie.period", "1h").set("baseline.confirm_interval", "1h");
+    node.change(|scenario| scenario.trap("cuMemAlloc_v2", Some(0), Effect::Hang));
+    let exporter = Exporter::start(&node);
+    wait_until("the hang", || !node.traced("hanging").is_empty());
+    node.change(|scenario| scenario.gpus[1..].iter_mut().for_each(|gpu| gpu.job = Job::training()));
+    wait_until("the run to end", || exporter.runs("pcie", "failed") > 0.0);
+    assert_eq!(node.traced("opened"), ["0"]);
 }

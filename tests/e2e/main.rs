@@ -4,6 +4,8 @@ mod alerting;
 mod baselines;
 mod exporter;
 mod guard;
+mod knem;
 mod probes;
+mod rdma;
 mod support;
 mod workers;

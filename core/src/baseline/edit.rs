@@ -55,6 +55,7 @@ pub struct BaselineEntry {
 pub(crate) enum Edit {
     Set { probe: Probe, measure: Measure, target: Option<String>, value: f64 },
     Reset(Selection),
+    Accept,
 }
 
 impl Ledger {
@@ -88,6 +89,10 @@ impl Ledger {
                 }
                 Ok(self.entries(&selection, rules))
             }
+            Edit::Accept => {
+                self.accept_absences();
+                Ok(Vec::new())
+            }
             Edit::Reset(selection) => {
                 let forgotten = self.entries(&selection, rules);
                 if !self.forget(&selection) && selection != Selection::default() {
@@ -100,12 +105,17 @@ impl Ledger {
 
     /// Only targets that are known, so that a misspelt one is not taken for a new device.
     fn targets_to_set(&self, probe: Probe, selection: &Selection) -> Result<Vec<String>, String> {
-        let mut known: Vec<_> = self.targets(probe).map(|(target, _)| target.to_owned()).collect();
+        let known = self.targets(probe).filter(|(_, record)| record.planned || !record.tracks.is_empty());
         // To other probes `all` is only where they note why they could not run.
-        known.retain(|target| target != ALL);
+        let mut known: Vec<_> = known.map(|(target, _)| target.to_owned()).filter(|target| target != ALL).collect();
         if probe == Probe::Allreduce {
-            known =
-                [ALL.to_owned()].into_iter().chain(known.into_iter().filter(|_| selection.target.is_some())).collect();
+            // Sets of GPUs differ too much for one value, so by default only the one being measured is meant.
+            known.retain(|target| {
+                selection.target.is_some() || self.planned(probe).any(|(planned, _)| planned == target)
+            });
+            if known.is_empty() || selection.target.is_some() {
+                known.insert(0, ALL.to_owned());
+            }
         }
         match &selection.target {
             _ if known.is_empty() => Err(format!("{probe} has no target yet; let the exporter run it once")),

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::TargetRecord;
+use super::expectations::Expectations;
 use crate::model::settings::Baseline as Rules;
-use crate::model::{NodeInfo, Probe, ProbeReport, Timestamp};
+use crate::model::{ALL, NodeInfo, Probe, ProbeReport, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     pub node: Option<NodeInfo>,
+    pub expected: Expectations,
     pub(super) probes: BTreeMap<Probe, BTreeMap<String, TargetRecord>>,
 }
 
@@ -27,9 +29,13 @@ impl Ledger {
         }
         // What was measured stays; a failure of something that is no longer tried could never clear.
         records.retain(|_, record| {
-            record.failure.take_if(|_| !record.planned);
-            record.planned || !record.tracks.is_empty() || record.wrong_data.is_some()
+            record.failure.take_if(|_| !record.planned && !report.blind);
+            record.planned || !record.tracks.is_empty() || record.wrong_data.is_some() || record.failure.is_some()
         });
+        // Nor could the verdict on a set of GPUs that is no longer measured, but the whole vouches for its parts.
+        if records.get(ALL).is_some_and(|all| all.planned && all.is_proven_healthy()) {
+            records.values_mut().filter(|record| !record.planned).for_each(TargetRecord::acquit);
+        }
     }
 
     pub fn targets(&self, probe: Probe) -> impl Iterator<Item = (&str, &TargetRecord)> {

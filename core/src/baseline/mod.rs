@@ -1,6 +1,7 @@
 //! Learning what is normal, and judging readings against it. Pure: time is an argument.
 
 mod edit;
+mod expectations;
 mod ledger;
 mod series;
 mod target;

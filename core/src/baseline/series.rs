@@ -44,6 +44,13 @@ struct Streak {
     counted_at: Timestamp,
 }
 
+impl Rules {
+    /// Whether two samples count as separate evidence. The allowance is for a wall clock that is being slewed.
+    pub(super) fn is_far_enough(&self, earlier: Timestamp, later: Timestamp) -> bool {
+        earlier.distance(later) >= self.confirm_interval.mul_f64(0.9)
+    }
+}
+
 impl Baseline {
     fn learned_from(samples: &[f64], at: Timestamp) -> Self {
         let value = median(samples.iter().copied());
@@ -92,8 +99,7 @@ impl Series {
             return;
         }
         let streak = match self.streak {
-            // The allowance is for a wall clock that is being slewed against the scheduler's.
-            Some(streak) if streak.counted_at.distance(at) < rules.confirm_interval.mul_f64(0.9) => return,
+            Some(streak) if !rules.is_far_enough(streak.counted_at, at) => return,
             Some(streak) => Streak { count: streak.count.saturating_add(1), counted_at: at, ..streak },
             None => Streak { count: 1, began_at: at, counted_at: at },
         };
@@ -115,6 +121,10 @@ impl Series {
             degraded_since: self.degraded_since.filter(|_| still_low),
             ..Self::default()
         };
+    }
+
+    pub fn acquit(&mut self) {
+        (self.degraded_since, self.streak) = (None, None);
     }
 
     pub fn verdict(&self) -> Verdict {

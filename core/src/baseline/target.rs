@@ -31,6 +31,7 @@ pub(crate) struct TargetRecord {
     /// Whether the probe's last plan had this target.
     pub planned: bool,
     pub reason: Reason,
+    pub reason_since: Option<Timestamp>,
     pub detail: String,
     pub measured_at: Option<Timestamp>,
     pub failure: Option<Incident>,
@@ -44,6 +45,7 @@ pub(crate) struct TargetRecord {
 pub(crate) struct Incident {
     pub since: Timestamp,
     pub count: u32,
+    counted_at: Timestamp,
     pub latest: Obstacle,
 }
 
@@ -71,6 +73,7 @@ impl Default for TargetRecord {
         Self {
             planned: false,
             reason: Reason::NotYetRun,
+            reason_since: None,
             detail: String::new(),
             measured_at: None,
             failure: None,
@@ -88,15 +91,19 @@ impl Track {
 
 impl TargetRecord {
     pub fn record(&mut self, probe: Probe, report: &TargetReport, at: Timestamp, rules: &Rules) {
+        if self.reason != report.reason {
+            self.reason_since = Some(at);
+        }
         self.reason = report.reason;
         self.detail.clone_from(&report.detail);
         match report.reason.outcome() {
             // A job that takes the node neither mends nor worsens anything.
             Outcome::Skipped => {}
             Outcome::Unsupported => self.failure = None,
-            Outcome::Failed => self.record_failure(report.reason.because(&report.detail), at),
+            Outcome::Failed => self.record_failure(report.reason.because(&report.detail), at, rules),
             Outcome::Ok => {
-                self.measured_at = Some(at);
+                // A passive probe leaves nothing that is worth a write to the disk.
+                self.measured_at = Some(at).filter(|_| !probe.is_passive());
                 self.failure = None;
                 // Corruption comes and goes, so one clean run does not clear it.
                 self.wrong_data.take_if(|incident| {
@@ -110,13 +117,20 @@ impl TargetRecord {
         }
     }
 
-    fn record_failure(&mut self, latest: Obstacle, at: Timestamp) {
+    fn record_failure(&mut self, latest: Obstacle, at: Timestamp, rules: &Rules) {
         if latest.reason == Reason::WrongData {
             let since = self.wrong_data.as_ref().map_or(at, |incident| incident.since);
-            self.wrong_data = Some(Incident { since, count: 0, latest: latest.clone() });
+            self.wrong_data = Some(Incident { since, count: 0, counted_at: at, latest: latest.clone() });
         }
-        let (since, count) = self.failure.as_ref().map_or((at, 0), |incident| (incident.since, incident.count));
-        self.failure = Some(Incident { since, count: count.saturating_add(1), latest });
+        match &mut self.failure {
+            None => self.failure = Some(Incident { since: at, count: 1, counted_at: at, latest }),
+            Some(failure) => {
+                if rules.is_far_enough(failure.counted_at, at) {
+                    (failure.count, failure.counted_at) = (failure.count.saturating_add(1), at);
+                }
+                failure.latest = latest;
+            }
+        }
     }
 
     fn record_sample(&mut self, probe: Probe, sample: &Sample, conditions: &Conditions, at: Timestamp, rules: &Rules) {
@@ -143,6 +157,26 @@ impl TargetRecord {
         });
     }
 
+    pub fn has_samples(&self) -> bool {
+        self.tracks.iter().any(|track| track.last.is_some())
+    }
+
+    /// Just measured, and within the margin of a baseline.
+    pub fn is_proven_healthy(&self) -> bool {
+        let mut series = self.sampled().map(|track| &track.series);
+        self.reason == Reason::Measured
+            && series.all(|series| series.verdict() == Verdict::Healthy && !series.is_confirming())
+    }
+
+    pub fn acquit(&mut self) {
+        self.tracks.iter_mut().for_each(|track| track.series.acquit());
+    }
+
+    /// The tracks that the last successful run fed.
+    fn sampled(&self) -> impl Iterator<Item = &Track> {
+        self.tracks.iter().filter(|track| track.last.as_ref().map(|last| last.at) == self.measured_at)
+    }
+
     pub fn current(&self, measure: Measure) -> Option<&Track> {
         self.tracks.iter().find(|track| track.measure == measure)
     }
@@ -154,19 +188,23 @@ impl TargetRecord {
     }
 
     pub fn need(&self) -> Need {
+        use Reason::*;
         let failures = self.failure.as_ref().map_or(0, |failure| failure.count);
-        // A measure that the last run did not yield is not helped by running sooner.
-        let sampled = || self.tracks.iter().filter(|track| track.last.as_ref().map(|last| last.at) == self.measured_at);
         match (self.reason, self.reason.outcome()) {
-            (Reason::MigEnabled | Reason::ExclusiveMode | Reason::LibraryMissing, _) => Need::Routine,
+            // These last, or looking again would itself touch a device.
+            (MigEnabled | ExclusiveMode | LibraryMissing | MemlockTooLow | NoDeviceAccess | NoGid | PortBusy, _) => {
+                Need::Routine
+            }
             (_, Outcome::Skipped) => Need::Gap,
             (_, Outcome::Unsupported) => Need::Routine,
-            (reason, Outcome::Failed) if reason != Reason::WrongData && failures < FAILURES_TO_CONFIRM => {
+            (reason, Outcome::Failed) if reason != WrongData && failures < FAILURES_TO_CONFIRM => Need::Confirming,
+            // The survey alone shows these, so their repair is seen at once.
+            (GpuLost | PortDown | AdapterMissing, _) => Need::Gap,
+            (_, Outcome::Failed) => Need::Backoff(failures.saturating_sub(FAILURES_TO_CONFIRM)),
+            _ if self.wrong_data.is_some() || self.sampled().any(|track| track.series.is_confirming()) => {
                 Need::Confirming
             }
-            (_, Outcome::Failed) => Need::Backoff(failures.saturating_sub(FAILURES_TO_CONFIRM)),
-            _ if self.wrong_data.is_some() || sampled().any(|track| track.series.is_confirming()) => Need::Confirming,
-            _ if sampled().any(|track| track.series.verdict() == Verdict::Learning) => Need::Learning,
+            _ if self.sampled().any(|track| track.series.verdict() == Verdict::Learning) => Need::Learning,
             _ => Need::Routine,
         }
     }

@@ -3,45 +3,67 @@
 use crate::model::settings::Guard;
 use crate::model::{Gpu, Obstacle, Part, Reason, Subject, Survey};
 
-/// Whether one of our own workers has just been on the GPUs.
+/// The GPUs that one of our own workers has just been on.
 ///
 /// NVML averages utilisation over up to a second, so for that long it still shows our own work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum OwnWork {
-    Recent,
-    None,
+pub(crate) type OwnWork<'a> = &'a [String];
+
+/// `subject` as it may be measured on the node that `survey` shows, or why it may not be.
+pub(crate) fn admit(subject: &Subject, survey: &Survey, rules: &Guard, own: OwnWork) -> Result<Subject, Obstacle> {
+    let mut admitted = subject.clone();
+    match &mut admitted.part {
+        Part::Unfit(obstacle) => return Err(obstacle.clone()),
+        Part::Gpus(gpus) => all_free(gpus, survey, rules, own)?,
+        // Host copies would take memory bandwidth from any job, and a job would skew them.
+        Part::Sockets { .. } => node_idle(survey, rules, own)?,
+        // A job on any GPU may use any port at any moment.
+        Part::Ports(path) => match &path.gpu {
+            Some(gpu) => all_free(std::slice::from_ref(gpu), survey, rules, own).and(node_idle(survey, rules, own))?,
+            None => path.beside_job = node_idle(survey, rules, own).err().map(|objection| objection.detail),
+        },
+    }
+    Ok(admitted)
 }
 
-/// May `subject` be measured on the node as `survey` shows it?
-pub(crate) fn admit(subject: &Subject, survey: &Survey, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
-    match (&subject.part, &survey.gpus) {
-        (Part::Gpus(_), Err(obstacle)) => Err(obstacle.clone()),
-        (Part::Gpus(wanted), Ok(seen)) => {
-            let objections =
-                wanted.iter().filter_map(|gpu| match seen.iter().find(|seen| seen.address == gpu.address) {
-                    Some(gpu) => openable(gpu).and_then(|()| idle(gpu, rules, own)).err(),
-                    None => Some(about(gpu, Reason::GpuStateUnknown, "the driver no longer lists it")),
-                });
-            // A lost GPU must not hide behind a busy one.
-            objections.rev().max_by_key(|objection| objection.reason.outcome()).map_or(Ok(()), Err)
-        }
-        // Host copies would take memory bandwidth from any job, and a job would skew them.
-        (Part::Sockets { .. }, Ok(gpus)) => gpus.iter().try_for_each(|gpu| match &gpu.usage {
+/// Whether a GPU shows utilisation and nothing else, which passes by itself unless a job is there.
+pub(crate) fn shows_only_utilisation(survey: &Survey, rules: &Guard, own: OwnWork) -> bool {
+    let mut gpus = survey.gpus.iter().flatten();
+    gpus.any(|gpu| idle(gpu, rules, own).is_err() && idle(gpu, rules, std::slice::from_ref(&gpu.address)).is_ok())
+}
+
+fn all_free(wanted: &[Gpu], survey: &Survey, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
+    let seen = survey.gpus.as_ref().map_err(Obstacle::clone)?;
+    let objections = wanted.iter().filter_map(|gpu| {
+        let Some(gpu) = seen.iter().find(|seen| seen.address == gpu.address) else {
+            return Some(about(gpu, Reason::GpuStateUnknown, "the driver no longer lists it"));
+        };
+        openable(gpu).and_then(|()| idle(gpu, rules, own)).err().or_else(|| {
+            let shares_uplink = |other: &&Gpu| gpu.pci.iter().zip(&other.pci).any(|(a, b)| a.shares_uplink(b));
+            let is_busy = |other: &&Gpu| idle(other, rules, own).is_err_and(|why| why.reason == Reason::GpuBusy);
+            let neighbour = seen.iter().filter(shares_uplink).find(is_busy)?;
+            Some(about(
+                gpu,
+                Reason::GpuBusy,
+                &format!("it shares its PCIe uplink with {}, which is busy", neighbour.address),
+            ))
+        })
+    });
+    // A lost GPU must not hide behind a busy one.
+    objections.rev().max_by_key(|objection| objection.reason.outcome()).map_or(Ok(()), Err)
+}
+
+fn node_idle(survey: &Survey, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
+    match &survey.gpus {
+        Ok(gpus) => gpus.iter().try_for_each(|gpu| match &gpu.usage {
             Err(obstacle) if obstacle.reason == Reason::GpuLost => Ok(()),
             Ok(usage) if usage.mig => openable(gpu),
             _ => idle(gpu, rules, own),
         }),
-        (Part::Sockets { .. }, Err(obstacle)) => match obstacle.reason {
-            Reason::NoGpu => Ok(()),
-            _ => Err(Reason::GpuStateUnknown.because(format_args!("cannot tell if a job runs: {}", obstacle.detail))),
-        },
+        Err(obstacle) if obstacle.reason == Reason::NoGpu => Ok(()),
+        Err(obstacle) => {
+            Err(Reason::GpuStateUnknown.because(format_args!("cannot tell if a job runs: {}", obstacle.detail)))
+        }
     }
-}
-
-/// Whether a GPU shows utilisation and nothing else, which passes by itself unless a job is there.
-pub(crate) fn shows_only_utilisation(survey: &Survey, rules: &Guard) -> bool {
-    let mut gpus = survey.gpus.iter().flatten();
-    gpus.any(|gpu| idle(gpu, rules, OwnWork::None).is_err() && idle(gpu, rules, OwnWork::Recent).is_ok())
 }
 
 fn openable(gpu: &Gpu) -> Result<(), Obstacle> {
@@ -61,7 +83,7 @@ fn idle(gpu: &Gpu, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
     } else if usage.used_bytes > rules.idle_memory {
         // All that shows of a process in another PID namespace.
         "its memory is in use"
-    } else if own == OwnWork::None && usage.utilisation_percent.is_some_and(|percent| percent > 0) {
+    } else if !own.contains(&gpu.address) && usage.utilisation_percent.is_some_and(|percent| percent > 0) {
         "it is computing"
     } else {
         return Ok(());
@@ -105,37 +127,56 @@ mod tests {
             GpuUsage { used_bytes: 300 << 20, ..idle.clone() },
             GpuUsage { utilisation_percent: Some(1), ..idle.clone() },
         ] {
-            assert_eq!(objections(Ok(usage), OwnWork::None), [None, Some(GpuBusy), Some(GpuBusy)]);
+            assert_eq!(objections(Ok(usage), &[]), [None, Some(GpuBusy), Some(GpuBusy)]);
         }
         let drivers_own = GpuUsage { used_bytes: 4 << 20, ..idle };
-        assert_eq!(objections(Ok(drivers_own), OwnWork::None), [None; 3]);
+        assert_eq!(objections(Ok(drivers_own), &[]), [None; 3]);
     }
 
     #[test]
     fn our_own_work_excuses_utilisation_and_nothing_else() {
         let warm = GpuUsage { utilisation_percent: Some(40), ..GpuUsage::default() };
-        assert_eq!(objections(Ok(warm.clone()), OwnWork::Recent), [None; 3]);
-        assert_eq!(objections(Ok(GpuUsage { processes: 1, ..warm }), OwnWork::Recent)[1], Some(GpuBusy));
+        assert_eq!(objections(Ok(warm.clone()), &["0000:01:00.0".to_owned()]), [None; 3]);
+        assert_eq!(objections(Ok(GpuUsage { processes: 1, ..warm }), &["0000:01:00.0".to_owned()])[1], Some(GpuBusy));
+    }
+
+    #[test]
+    fn our_work_on_one_gpu_does_not_excuse_another() {
+        let warm = GpuUsage { utilisation_percent: Some(40), ..GpuUsage::default() };
+        assert_eq!(objections(Ok(warm), &["0000:00:00.0".to_owned()]), [None, Some(GpuBusy), Some(GpuBusy)]);
+    }
+
+    #[test]
+    fn a_gpu_behind_the_same_root_port_as_a_busy_one_waits() {
+        let mut survey = Survey::idle(3);
+        let gpus = survey.gpus.as_mut().unwrap();
+        for (gpu, root_port) in gpus.iter_mut().zip(["a", "a", "b"]) {
+            let upstream = vec!["pci0000:00".to_owned(), root_port.to_owned()];
+            gpu.pci = Some(crate::model::PciPlace { address: gpu.address.clone(), upstream, numa_node: None });
+        }
+        gpus[0].usage = Ok(GpuUsage { processes: 1, ..GpuUsage::default() });
+        let parts = [1, 2].map(|index| Part::Gpus(vec![gpus[index].clone()]));
+        assert_eq!(parts.map(|part| objection(part, &survey, &[])), [Some(GpuBusy), None]);
     }
 
     #[test]
     fn mig_and_exclusive_gpus_are_never_opened() {
         let mig = GpuUsage { mig: true, ..GpuUsage::default() };
-        assert_eq!(objections(Ok(mig), OwnWork::None), [None, Some(MigEnabled), Some(MigEnabled)]);
+        assert_eq!(objections(Ok(mig), &[]), [None, Some(MigEnabled), Some(MigEnabled)]);
         let exclusive = GpuUsage { exclusive: true, ..GpuUsage::default() };
-        assert_eq!(objections(Ok(exclusive), OwnWork::None), [None, Some(ExclusiveMode), None]);
+        assert_eq!(objections(Ok(exclusive), &[]), [None, Some(ExclusiveMode), None]);
     }
 
     #[test]
     fn what_cannot_be_told_is_not_free() {
         let unknown = Err(GpuStateUnknown.because("no permission"));
-        assert_eq!(objections(unknown, OwnWork::None), [None, Some(GpuStateUnknown), Some(GpuStateUnknown)]);
+        assert_eq!(objections(unknown, &[]), [None, Some(GpuStateUnknown), Some(GpuStateUnknown)]);
 
         let mut survey = Survey::idle(1);
         survey.gpus = Err(DriverMissing.because("no NVML in this container"));
-        assert_eq!(objection(host(), &survey, OwnWork::None), Some(GpuStateUnknown));
+        assert_eq!(objection(host(), &survey, &[]), Some(GpuStateUnknown));
         survey.gpus = Err(NoGpu.because(""));
-        assert_eq!(objection(host(), &survey, OwnWork::None), None);
+        assert_eq!(objection(host(), &survey, &[]), None);
     }
 
     #[test]
@@ -144,6 +185,6 @@ mod tests {
         let gpus = survey.gpus.as_mut().unwrap();
         gpus[0].usage = Ok(GpuUsage { processes: 1, ..GpuUsage::default() });
         gpus[1].usage = Err(GpuLost.because("off the bus"));
-        assert_eq!(objection(Part::Gpus(gpus.clone()), &survey, OwnWork::None), Some(GpuLost));
+        assert_eq!(objection(Part::Gpus(gpus.clone()), &survey, &[]), Some(GpuLost));
     }
 }

@@ -1,6 +1,8 @@
 //! From a snapshot to Prometheus metric families.
 
 mod catalogue;
+mod knem;
+mod rdma;
 
 use std::sync::{Arc, LazyLock};
 
@@ -48,6 +50,8 @@ impl prometheus::core::Collector for Collector {
 static METRICS: LazyLock<Vec<Metric>> = LazyLock::new(|| {
     let mut catalogue = Catalogue::default();
     catalogue::declare(&mut catalogue);
+    rdma::declare(&mut catalogue);
+    knem::declare(&mut catalogue);
     catalogue.0
 });
 

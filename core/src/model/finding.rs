@@ -41,6 +41,22 @@ codes! {
     pub enum Cause {
         /// A transfer delivered other data than was sent.
         WrongData,
+        /// A GPU has left the bus, or the driver has lost it.
+        GpuLost,
+        /// An RDMA adapter that has been up is gone.
+        AdapterMissing,
+        /// An RDMA port that has been up is down.
+        PortDown,
+        /// An RDMA port has gone down several times in the last hour.
+        PortFlapping,
+        /// An adapter could reach GPU memory before, and now cannot.
+        GpudirectLost,
+        /// The process may not lock enough memory for RDMA.
+        MemlockTooLow,
+        /// The process cannot open an RDMA adapter.
+        AdapterInaccessible,
+        /// The knem module was loaded before, and now is not.
+        KnemMissing,
         /// A probe has failed several times in a row.
         ProbeFailing,
         /// A measurement is below its baseline and the evidence names no cause.

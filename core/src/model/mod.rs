@@ -1,8 +1,10 @@
 //! Plain data that every other module speaks. Nothing here does I/O.
 
 mod finding;
+mod knem;
 mod outcome;
 mod probe;
+mod rdma;
 mod report;
 pub mod settings;
 mod snapshot;
@@ -11,13 +13,17 @@ pub(crate) mod text;
 pub(crate) mod units;
 
 pub use finding::{Cause, Finding, Level};
+pub use knem::Knem;
 pub(crate) use outcome::Obstacle;
 pub use outcome::{Outcome, Reason};
 pub use probe::{Measure, Probe};
-pub(crate) use report::{ALL, Setup};
+#[cfg(feature = "rdma")]
+pub(crate) use rdma::PACKET_COUNTERS;
+pub use rdma::{AdapterKind, LinkLayer, RdmaPort};
+pub(crate) use report::{ALL, Seen, Setup};
 pub use report::{Conditions, ProbeReport, Sample, TargetReport, Transport};
 pub use snapshot::{NodeInfo, ProbeStatus, Reading, Snapshot, Status, Storage, TargetStatus, Verdict};
-pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, Subject, Survey};
+pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, PciPlace, PortPath, Subject, Survey};
 pub use units::{Timestamp, Unit};
 
 /// Declares an enum of stable snake_case codes, spelt alike in JSON, labels, logs and flags.

@@ -28,6 +28,20 @@ codes! {
         NoGpu,
         /// An allreduce over one GPU crosses no link.
         SingleGpu,
+        /// The node has no RDMA adapter.
+        NoAdapter,
+        /// The port is not active, and has never been seen to be.
+        PortInactive,
+        /// The adapter has no reliable connections that a process can join by itself.
+        NoReliableConnections,
+        /// The adapter cannot reach GPU memory, and never could.
+        NoGpudirect,
+        /// The knem module is not loaded.
+        NoKnem,
+        /// This user may not open the knem device.
+        KnemForbidden,
+        /// The program was built without this probe.
+        NotBuilt,
         /// The probe has not had its first turn.
         NotYetRun,
         /// The settings turn the probe off.
@@ -44,6 +58,14 @@ codes! {
         MigEnabled,
         /// The GPU's compute mode admits at most one process, so a probe could lock a job out.
         ExclusiveMode,
+        /// A job is on the node or the port, so at most a liveness write was made.
+        PortBusy,
+        /// The process may not lock enough memory to register it.
+        MemlockTooLow,
+        /// The process may not open the adapter's device file, or has none.
+        NoDeviceAccess,
+        /// The RoCE port has no address that this process can use.
+        NoGid,
         /// A job appeared during the run, so its sample was discarded.
         JobArrived,
         /// Another linkpulse process was probing this node.
@@ -60,8 +82,14 @@ codes! {
         WorkerStuck,
         /// The worker could not start, is of another version, or sent nonsense.
         WorkerBroken,
-        /// The driver has lost the GPU, or wants it reset.
+        /// The GPU has left the bus, or the driver has lost it or wants it reset.
         GpuLost,
+        /// A port that has been up is down.
+        PortDown,
+        /// An adapter that has been up is gone.
+        AdapterMissing,
+        /// The adapter could reach GPU memory before, and now cannot.
+        GpudirectLost,
         /// A vendor library returned an error.
         VendorError,
         /// A system call failed.
@@ -75,12 +103,20 @@ impl Reason {
         use Reason::*;
         match self {
             Measured => Outcome::Ok,
-            NoGpu | SingleGpu => Outcome::Unsupported,
+            NoGpu
+            | SingleGpu
+            | NoAdapter
+            | PortInactive
+            | NoReliableConnections
+            | NoGpudirect
+            | NoKnem
+            | KnemForbidden
+            | NotBuilt => Outcome::Unsupported,
             NotYetRun | Disabled | DriverMissing | LibraryMissing | GpuBusy | GpuStateUnknown | MigEnabled
-            | ExclusiveMode | JobArrived | OtherProbeRunning | Stopped => Outcome::Skipped,
-            WrongData | Timeout | Crashed | WorkerStuck | WorkerBroken | GpuLost | VendorError | SystemError => {
-                Outcome::Failed
-            }
+            | ExclusiveMode | PortBusy | MemlockTooLow | NoDeviceAccess | NoGid | JobArrived | OtherProbeRunning
+            | Stopped => Outcome::Skipped,
+            WrongData | Timeout | Crashed | WorkerStuck | WorkerBroken | GpuLost | PortDown | AdapterMissing
+            | GpudirectLost | VendorError | SystemError => Outcome::Failed,
         }
     }
 

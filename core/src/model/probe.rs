@@ -8,8 +8,14 @@ codes! {
         Allreduce,
         /// Pinned copies between the host and each GPU.
         Pcie,
+        /// RDMA writes from each port to itself, from host and from GPU memory.
+        RdmaLoopback,
         /// Copies between two processes, within a CPU socket and between sockets.
         HostCopy,
+        /// The state, rate and counters of each RDMA port.
+        RdmaPorts,
+        /// The knem module's request counters.
+        Knem,
     }
 }
 
@@ -20,8 +26,15 @@ impl Probe {
         match self {
             Self::Allreduce => &[BusBandwidth, Latency],
             Self::Pcie => &[HostToDeviceBandwidth, DeviceToHostBandwidth],
-            Self::HostCopy => &[CmaBandwidth, SharedMemoryBandwidth],
+            Self::RdmaLoopback => &[WriteBandwidth, Latency],
+            Self::HostCopy => &[CmaBandwidth, SharedMemoryBandwidth, KnemBandwidth],
+            Self::RdmaPorts | Self::Knem => &[],
         }
+    }
+
+    /// A passive probe only reads, so it runs beside jobs and beside other probes.
+    pub fn is_passive(self) -> bool {
+        self.measures().is_empty()
     }
 
     /// False where the probe shares its hardware with everything else, so a low reading proves nothing.
@@ -46,6 +59,10 @@ codes! {
         CmaBandwidth,
         /// Copies into and out of a shared segment.
         SharedMemoryBandwidth,
+        /// Single copies between processes by the knem module.
+        KnemBandwidth,
+        /// RDMA writes of large messages.
+        WriteBandwidth,
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Measure, Obstacle, Outcome, Probe, Reason, codes};
+use super::{Knem, Measure, Obstacle, Outcome, Probe, RdmaPort, Reason, codes};
 
 /// The target that stands for every GPU of the node, or for a probe as a whole.
 pub(crate) const ALL: &str = "all";
@@ -21,11 +21,37 @@ pub struct ProbeReport {
     pub device_time: Duration,
     /// Targets that exist but were not due.
     pub(crate) resting: Vec<String>,
+    /// The node could not be looked at, so nothing is known of the targets that are not listed.
+    pub(crate) blind: bool,
+    pub(crate) seen: Option<Seen>,
+}
+
+/// What a probe saw of the node, beside its measurements.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Seen {
+    RdmaPorts(Vec<RdmaPort>),
+    Knem(Option<Knem>),
 }
 
 impl ProbeReport {
     pub(crate) fn new(probe: Probe, targets: Vec<TargetReport>) -> Self {
-        Self { probe, targets, device_time: Duration::ZERO, resting: Vec::new() }
+        Self { probe, targets, device_time: Duration::ZERO, resting: Vec::new(), blind: false, seen: None }
+    }
+
+    /// The RDMA ports, if the probe looked at them. Only `rdma_ports` reads their counters.
+    pub fn rdma_ports(&self) -> &[RdmaPort] {
+        match &self.seen {
+            Some(Seen::RdmaPorts(ports)) => ports,
+            _ => &[],
+        }
+    }
+
+    /// The knem module, if the probe looked for it and it is loaded.
+    pub fn knem(&self) -> Option<&Knem> {
+        match &self.seen {
+            Some(Seen::Knem(knem)) => knem.as_ref(),
+            _ => None,
+        }
     }
 
     /// The worst outcome of its targets.
@@ -48,11 +74,20 @@ pub struct TargetReport {
     pub samples: Vec<Sample>,
     /// The circumstances of the measurements.
     pub conditions: Conditions,
+    /// Counted so that they can be told from the jobs'.
+    pub(crate) knem_requests: u64,
 }
 
 impl TargetReport {
     pub(crate) fn measured(target: &str, samples: Vec<Sample>, conditions: Conditions) -> Self {
-        Self { target: target.to_owned(), reason: Reason::Measured, detail: String::new(), samples, conditions }
+        Self {
+            target: target.to_owned(),
+            reason: Reason::Measured,
+            detail: String::new(),
+            samples,
+            conditions,
+            knem_requests: 0,
+        }
     }
 
     pub(crate) fn unmeasured(target: &str, obstacle: Obstacle) -> Self {
@@ -62,6 +97,7 @@ impl TargetReport {
             detail: obstacle.detail,
             samples: Vec::new(),
             conditions: Conditions::default(),
+            knem_requests: 0,
         }
     }
 }
@@ -93,6 +129,18 @@ pub(crate) struct Setup {
     pub size_bytes: u64,
     /// `place=model` for each participant, once for each rank that it carries.
     pub hardware: Vec<String>,
+}
+
+impl Setup {
+    pub fn new(size_bytes: usize, hardware: impl IntoIterator<Item = String>) -> Self {
+        Self { size_bytes: size_bytes as u64, hardware: hardware.into_iter().collect() }
+    }
+
+    /// Memory on another NUMA node than the device's makes it another measurement.
+    pub fn with_remote_memory(mut self, is_remote: bool) -> Self {
+        self.hardware.extend(is_remote.then(|| "host=remote NUMA node".to_owned()));
+        self
+    }
 }
 
 /// Circumstances that may explain a measurement, and never excuse it.

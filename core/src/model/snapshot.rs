@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Finding, Level, Measure, Outcome, Probe, Reason, Timestamp, codes};
+use super::{Conditions, Finding, Knem, Level, Measure, Outcome, Probe, RdmaPort, Reason, Timestamp, codes};
 
 /// Everything that a monitor knows at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,10 @@ pub struct Snapshot {
     pub probes: Vec<ProbeStatus>,
     /// The node's hardware class, once it has been seen.
     pub node: Option<NodeInfo>,
+    /// The RDMA ports, as `rdma_ports` last read them.
+    pub rdma_ports: Vec<RdmaPort>,
+    /// The knem module, where it is loaded.
+    pub knem: Option<Knem>,
     /// Whether baselines are reaching the disk.
     pub storage: Storage,
 }

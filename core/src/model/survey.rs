@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeInfo, Obstacle, Reason, text};
+use super::{NodeInfo, Obstacle, RdmaPort, Reason, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Survey {
@@ -10,11 +10,34 @@ pub(crate) struct Survey {
     pub gpus: Result<Vec<Gpu>, Obstacle>,
     /// The addresses that sysfs lists, which in a container can be more than the driver shows.
     pub gpus_on_bus: Vec<String>,
+    /// Those that are passed to virtual machines, which are theirs to watch.
+    pub gpus_passed_on: Vec<String>,
     pub driver_version: Option<String>,
     pub sockets: Vec<CpuSocket>,
+    pub ports: Vec<RdmaPort>,
 }
 
 impl Survey {
+    /// Enters as lost each expected GPU that has left the bus, so that the rest do not pass for the whole node.
+    pub fn expect_gpus(&mut self, expected: &[String]) {
+        let present: Vec<_> = self.gpus_on_bus.iter().chain(&self.gpus_passed_on).cloned().collect();
+        // As many as before at other addresses have only been renumbered.
+        if present.len() >= expected.len() {
+            return;
+        }
+        let mut gpus = match &self.gpus {
+            Err(obstacle) if obstacle.reason != Reason::NoGpu => return,
+            gpus => gpus.clone().unwrap_or_default(),
+        };
+        for address in expected.iter().filter(|address| !present.contains(address)) {
+            if gpus.iter().all(|gpu| gpu.address != *address) {
+                gpus.push(Gpu::silent(address, Reason::GpuLost.because("it has left the PCI bus")));
+            }
+        }
+        gpus.sort_by(|a, b| a.address.cmp(&b.address));
+        self.gpus = Ok(gpus);
+    }
+
     /// `None` while the GPUs cannot be seen, so that the last known class stays exported.
     pub fn node_info(&self) -> Option<NodeInfo> {
         let (hardware_class, vendor) = match &self.gpus {
@@ -43,7 +66,35 @@ pub(crate) struct Gpu {
     /// Empty, like the model, for a GPU that does not answer.
     pub uuid: String,
     pub model: String,
+    pub pci: Option<PciPlace>,
     pub usage: Result<GpuUsage, Obstacle>,
+}
+
+impl Gpu {
+    pub fn silent(address: &str, why: Obstacle) -> Self {
+        Self { address: address.to_owned(), uuid: String::new(), model: String::new(), pci: None, usage: Err(why) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PciPlace {
+    pub address: String,
+    /// The host bridge, such as `pci0000:00`, then each bridge down to the device.
+    pub upstream: Vec<String>,
+    pub numa_node: Option<u32>,
+}
+
+impl PciPlace {
+    /// Greater is nearer.
+    pub fn nearness(&self, other: &Self) -> (usize, bool) {
+        let shared = self.upstream.iter().zip(&other.upstream).take_while(|(ours, theirs)| ours == theirs);
+        (shared.count(), self.numa_node == other.numa_node)
+    }
+
+    /// Whether both reach the host through one root port.
+    pub fn shares_uplink(&self, other: &Self) -> bool {
+        self.nearness(other).0 >= 2
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,7 +127,23 @@ pub(crate) struct Subject {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Part {
     Gpus(Vec<Gpu>),
-    Sockets { from: CpuSocket, to: CpuSocket },
+    Sockets {
+        from: CpuSocket,
+        to: CpuSocket,
+    },
+    Ports(Box<PortPath>),
+    /// A target that is known not to be measurable.
+    Unfit(Obstacle),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PortPath {
+    pub from: RdmaPort,
+    pub to: RdmaPort,
+    /// Whose memory to use, in place of the host's.
+    pub gpu: Option<Gpu>,
+    /// Why only a liveness write is allowed, if so.
+    pub beside_job: Option<String>,
 }
 
 impl Subject {
@@ -84,8 +151,23 @@ impl Subject {
     pub fn gpus(&self) -> &[Gpu] {
         match &self.part {
             Part::Gpus(gpus) => gpus,
-            Part::Sockets { .. } => &[],
+            Part::Ports(path) => path.gpu.as_slice(),
+            Part::Sockets { .. } | Part::Unfit(_) => &[],
         }
+    }
+
+    /// The GPUs and adapters that measuring this target opens.
+    pub fn devices(&self) -> Vec<String> {
+        let mut devices: Vec<_> = self.gpus().iter().map(|gpu| gpu.address.clone()).collect();
+        if let Part::Ports(path) = &self.part {
+            devices.extend([path.from.device.clone(), path.to.device.clone()]);
+        }
+        devices
+    }
+
+    /// Whether it yields no reading and so may run beside a job.
+    pub fn is_liveness_only(&self) -> bool {
+        matches!(&self.part, Part::Ports(path) if path.beside_job.is_some())
     }
 }
 
@@ -97,6 +179,7 @@ impl Survey {
             address: format!("0000:{index:02x}:00.0"),
             uuid: format!("GPU-{index}"),
             model: "NVIDIA H100".to_owned(),
+            pci: None,
             usage: Ok(GpuUsage::default()),
         };
         let gpus: Vec<_> = (0..count).map(gpu).collect();
@@ -104,7 +187,9 @@ impl Survey {
             gpus_on_bus: gpus.iter().map(|gpu| gpu.address.clone()).collect(),
             gpus: Ok(gpus),
             driver_version: Some("580.1".to_owned()),
+            gpus_passed_on: Vec::new(),
             sockets: Vec::new(),
+            ports: Vec::new(),
         }
     }
 }

@@ -24,6 +24,12 @@ pub(crate) fn slug(text: &str) -> String {
     slug
 }
 
+/// A key that sorts `mlx5_2` before `mlx5_10`.
+pub(crate) fn natural_order(name: &str) -> (String, usize, String) {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    (stem.to_owned(), name.len(), name.to_owned())
+}
+
 fn join_words(text: &str, is_gap: impl Fn(char) -> bool, glue: &str) -> String {
     let words: Vec<_> = text.split(is_gap).filter(|word| !word.is_empty()).collect();
     words.join(glue)

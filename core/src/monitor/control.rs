@@ -97,6 +97,14 @@ impl Control {
         self.edit(Edit::Reset(selection.clone()))
     }
 
+    /// Declares that what has gone from the node is meant to be gone, and forgets its baselines.
+    ///
+    /// # Errors
+    /// If the state cannot be written.
+    pub fn accept_topology(&self) -> Result<(), Error> {
+        self.edit(Edit::Accept).map(drop)
+    }
+
     fn edit(&self, edit: Edit) -> Result<Vec<BaselineEntry>, Error> {
         let request = Request::Edit(edit.clone());
         if let Some(response) = self.ask(&request)? {

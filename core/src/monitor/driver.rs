@@ -1,4 +1,5 @@
-//! The threads around the machine: one feeds it events and carries out its actions, one runs rounds.
+//! The threads around the machine: one feeds it events and carries out its actions, one runs
+//! rounds, and each passive probe has its own.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,6 +17,7 @@ use super::schedule::Order;
 use crate::baseline::{BaselineEntry, Edit, Ledger, Selection};
 use crate::model::settings::Settings;
 use crate::model::{Probe, Reason, Snapshot, Timestamp};
+use crate::probes::Observer;
 use crate::store::Store;
 use crate::worker::{Interrupt, Workers};
 
@@ -97,17 +99,25 @@ impl Driver {
             Self { inbox: Inbox(inbox.clone()), published, interrupt: Interrupt::new()?, threads: Vec::new() };
 
         let prober = Prober::new(workers, machine.settings().clone(), driver.interrupt.clone());
-        let state = Loop {
+        let mut state = Loop {
             saved: machine.ledger.clone(),
             machine,
             store,
             started,
             rounds,
+            observers: BTreeMap::new(),
             published: driver.published(),
             checks: BTreeMap::new(),
             checks_asked: 0,
         };
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
+        for probe in state.machine.settings().enabled_probes().into_iter().filter(|probe| probe.is_passive()) {
+            let (start, starts) = mpsc::channel();
+            let (settings, inbox) = (state.machine.settings().clone(), inbox.clone());
+            // Never joined: a read can block for ever.
+            named("linkpulse-watch").spawn(move || observe(probe, &settings, starts, &inbox))?;
+            state.observers.insert(probe, start);
+        }
         driver.threads.push(named("linkpulse-main").spawn(move || state.run(&inputs))?);
         driver.threads.push(named("linkpulse-round").spawn(move || run_rounds(prober, orders, &inbox))?);
         Ok(driver)
@@ -136,15 +146,22 @@ fn now(started: Instant) -> Now {
     Now { uptime: started.elapsed(), wall: Timestamp::now() }
 }
 
-fn run_rounds(mut prober: Prober, rounds: Receiver<Vec<Order>>, inbox: &Sender<Input>) {
-    for orders in rounds {
-        let mut round = prober.round();
+fn run_rounds(mut prober: Prober, rounds: Receiver<(Vec<Order>, Vec<String>)>, inbox: &Sender<Input>) {
+    for (orders, expected_gpus) in rounds {
+        let mut round = prober.round(expected_gpus);
         for order in &orders {
             let report = round.run(order);
             journal::note_run(&report);
             let _ = inbox.send(Input::Event(Event::Reported(report)));
         }
-        let _ = inbox.send(Input::Event(Event::RoundEnded(round.node_info())));
+        let _ = inbox.send(Input::Event(Event::RoundEnded(round.end())));
+    }
+}
+
+fn observe(probe: Probe, settings: &Settings, starts: Receiver<()>, inbox: &Sender<Input>) {
+    let mut observer = Observer::default();
+    for () in starts {
+        let _ = inbox.send(Input::Event(Event::Reported(observer.observe(probe, settings))));
     }
 }
 
@@ -153,7 +170,8 @@ struct Loop {
     store: Option<Store>,
     saved: Ledger,
     started: Instant,
-    rounds: Sender<Vec<Order>>,
+    rounds: Sender<(Vec<Order>, Vec<String>)>,
+    observers: BTreeMap<Probe, Sender<()>>,
     published: Published,
     checks: BTreeMap<u64, Sender<Response>>,
     checks_asked: u64,
@@ -177,7 +195,10 @@ impl Loop {
         self.commit();
         for action in actions {
             match action {
-                Action::StartRound(orders) => drop(self.rounds.send(orders)),
+                Action::StartRound(orders) => {
+                    drop(self.rounds.send((orders, self.machine.ledger.expected.gpus.clone())))
+                }
+                Action::Observe(probe) => drop(self.observers.get(&probe).map(|start| start.send(()))),
                 Action::AnswerCheck { id, snapshot } => {
                     if let Some(reply) = self.checks.remove(&id) {
                         let _ = reply.send(Response::Snapshot(snapshot));

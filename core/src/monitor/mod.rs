@@ -3,6 +3,7 @@
 mod control;
 mod driver;
 mod journal;
+mod knem_watch;
 mod machine;
 mod prober;
 mod schedule;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use control::Control;
+pub use knem_watch::{KnemUse, KnemWatch};
 
 use self::driver::Driver;
 use self::prober::Prober;
@@ -23,6 +25,7 @@ use self::socket::Server;
 use crate::metrics::Collector;
 use crate::model::settings::{InvalidSetting, Settings};
 use crate::model::{Probe, ProbeReport, Snapshot};
+use crate::probes::Observer;
 use crate::store::StateDir;
 use crate::worker::{Interrupt, Workers};
 
@@ -104,7 +107,10 @@ impl std::fmt::Debug for Monitor {
 /// If a setting is wrong. A busy, absent or broken device is told in the report.
 pub fn run_probe(workers: &Workers, settings: &Settings, probe: Probe) -> Result<ProbeReport, Error> {
     settings.validate()?;
+    if probe.is_passive() {
+        return Ok(Observer::default().observe(probe, settings));
+    }
     let interrupt = Interrupt::new().map_err(Error::Resources)?;
     let mut prober = Prober::new(workers.clone(), settings.clone(), interrupt);
-    Ok(prober.round().run(&Order { probe, resting: Vec::new() }))
+    Ok(prober.round(Vec::new()).run(&Order { probe, resting: Vec::new() }))
 }

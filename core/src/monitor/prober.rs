@@ -1,14 +1,14 @@
 //! Carries out orders: survey, guard, worker, and a second survey to see that no job came meanwhile.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::schedule::Order;
-use crate::guard::{self, OwnWork};
 use crate::model::settings::Settings;
-use crate::model::{ALL, NodeInfo, Obstacle, Outcome, ProbeReport, Reason, Subject, Survey, TargetReport};
-use crate::probes;
+use crate::model::{ALL, Obstacle, Outcome, Probe, ProbeReport, Reason, Seen, Subject, Survey, TargetReport};
 use crate::store::{Lock, StateDir};
 use crate::worker::{Interrupt, Workers};
+use crate::{guard, probes};
 
 /// NVML's longest averaging window, and as much again.
 const UTILISATION_LINGERS: Duration = Duration::from_secs(2);
@@ -18,125 +18,136 @@ pub(super) struct Prober {
     workers: Workers,
     settings: Settings,
     interrupt: Interrupt,
-    left_gpus_at: Option<Instant>,
+    /// When a worker of ours last left each GPU.
+    left_at: BTreeMap<String, Instant>,
 }
 
 /// Probes that run one after another under one lock, each starting from the survey that ended the last.
 pub(super) struct Round<'a> {
     prober: &'a mut Prober,
+    expected_gpus: Vec<String>,
     survey: Result<Survey, Obstacle>,
-    /// As it was when the survey began.
-    own: OwnWork,
+    /// The GPUs that we had just been on when the survey began.
+    own_work: Vec<String>,
     _lock: Option<Lock>,
+}
+
+/// `None` where the state directory cannot be written; other probes then count as jobs.
+pub(super) fn wait_for_probe_lock(settings: &Settings, interrupt: &Interrupt) -> Result<Option<Lock>, Obstacle> {
+    let (dir, started) = (StateDir::locate(&settings.state), Instant::now());
+    loop {
+        match dir.probe_lock() {
+            Ok(None) if started.elapsed() < settings.guard.timeout => interrupt.sleep(Duration::from_millis(50))?,
+            Ok(None) => return Err(Reason::OtherProbeRunning.because("another linkpulse process is probing")),
+            taken => return Ok(taken.ok().flatten()),
+        }
+    }
 }
 
 impl Prober {
     pub fn new(workers: Workers, settings: Settings, interrupt: Interrupt) -> Self {
-        Self { workers, settings, interrupt, left_gpus_at: None }
+        Self { workers, settings, interrupt, left_at: BTreeMap::new() }
     }
 
-    pub fn round(&mut self) -> Round<'_> {
-        let lock = self.lock();
-        let own = self.own_work();
-        let (survey, lock) = match lock {
-            Ok(lock) => (self.settled_survey(own), lock),
-            Err(obstacle) => (Err(obstacle), None),
+    pub fn round(&mut self, expected_gpus: Vec<String>) -> Round<'_> {
+        let (lock, refusal) = match wait_for_probe_lock(&self.settings, &self.interrupt) {
+            Ok(lock) => (lock, None),
+            Err(obstacle) => (None, Some(obstacle)),
         };
-        Round { prober: self, survey, own, _lock: lock }
-    }
-
-    /// `None` where the state directory cannot be written; other probes then count as jobs.
-    fn lock(&self) -> Result<Option<Lock>, Obstacle> {
-        let dir = StateDir::locate(&self.settings.state);
-        let started = Instant::now();
-        loop {
-            match dir.probe_lock() {
-                Ok(None) if started.elapsed() < self.settings.guard.timeout => {
-                    self.interrupt.sleep(Duration::from_millis(50))?;
-                }
-                Ok(None) => return Err(Reason::OtherProbeRunning.because("another linkpulse process is probing")),
-                taken => return Ok(taken.ok().flatten()),
-            }
+        let survey = Err(refusal.clone().unwrap_or_else(|| Reason::NotYetRun.because("")));
+        let mut round = Round { prober: self, expected_gpus, survey, own_work: Vec::new(), _lock: lock };
+        if refusal.is_none() {
+            round.look_once_settled();
         }
-    }
-
-    /// Gives the utilisation of a job or probe that has just ended the time to fade.
-    fn settled_survey(&self, own: OwnWork) -> Result<Survey, Obstacle> {
-        let started = Instant::now();
-        loop {
-            let survey = self.survey()?;
-            let may_fade = own == OwnWork::None && guard::shows_only_utilisation(&survey, &self.settings.guard);
-            if !may_fade || started.elapsed() > UTILISATION_LINGERS {
-                return Ok(survey);
-            }
-            self.interrupt.sleep(SETTLING_STEP)?;
-        }
-    }
-
-    fn survey(&self) -> Result<Survey, Obstacle> {
-        self.workers.survey(&self.settings, &self.interrupt).map_err(|obstacle| match obstacle.reason {
-            Reason::Stopped => obstacle,
-            reason => reason.because(format_args!("while asking the driver who holds the GPUs: {}", obstacle.detail)),
-        })
-    }
-
-    fn own_work(&self) -> OwnWork {
-        match self.left_gpus_at {
-            Some(left) if left.elapsed() < UTILISATION_LINGERS => OwnWork::Recent,
-            _ => OwnWork::None,
-        }
+        round
     }
 }
 
 impl Round<'_> {
-    pub fn node_info(&self) -> Option<NodeInfo> {
-        self.survey.as_ref().ok()?.node_info()
+    /// The last survey.
+    pub fn end(self) -> Option<Box<Survey>> {
+        self.survey.ok().map(Box::new)
     }
 
     pub fn run(&mut self, order: &Order) -> ProbeReport {
         let mut report = ProbeReport::new(order.probe, Vec::new());
-        match self.admit(order, &mut report) {
-            Err(obstacle) => report.targets.push(TargetReport::unmeasured(ALL, obstacle)),
-            Ok(admitted) if admitted.is_empty() => {}
-            Ok(admitted) => self.measure(&admitted, &mut report),
+        let survey = self.survey.as_ref().map_err(Obstacle::clone);
+        if order.probe == Probe::RdmaLoopback {
+            report.seen = survey.as_ref().ok().map(|survey| Seen::RdmaPorts(survey.ports.clone()));
+        }
+        let subjects = survey.and_then(|survey| probes::plan(order.probe, survey, &self.prober.settings));
+        let subjects = subjects.unwrap_or_else(|obstacle| {
+            report.blind = obstacle.reason.outcome() != Outcome::Unsupported;
+            report.targets.push(TargetReport::unmeasured(ALL, obstacle));
+            Vec::new()
+        });
+        let (resting, mut waiting): (Vec<_>, Vec<_>) =
+            subjects.into_iter().partition(|subject| order.resting.contains(&subject.target));
+        report.resting = resting.into_iter().map(|subject| subject.target).collect();
+
+        // A worker that hangs or dies costs only its subject. The rest face the guard again.
+        while !waiting.is_empty() {
+            let mut admitted = Vec::new();
+            for subject in &waiting {
+                match Workers::check_none_stuck(subject).and_then(|()| self.admit(subject, &self.own_work)) {
+                    Ok(subject) => admitted.push(subject),
+                    Err(obstacle) => report.targets.push(TargetReport::unmeasured(&subject.target, obstacle)),
+                }
+            }
+            let reported = if admitted.is_empty() { 0 } else { self.measure(&admitted, &mut report) };
+            waiting = admitted.split_off(reported);
         }
         report
     }
 
-    /// The subjects that may be measured. The others are entered in the report.
-    fn admit(&self, order: &Order, report: &mut ProbeReport) -> Result<Vec<Subject>, Obstacle> {
-        let settings = &self.prober.settings;
+    fn admit(&self, subject: &Subject, own_work: &[String]) -> Result<Subject, Obstacle> {
         let survey = self.survey.as_ref().map_err(Obstacle::clone)?;
-        let mut admitted = Vec::new();
-        for subject in probes::plan(order.probe, survey, settings)? {
-            if order.resting.contains(&subject.target) {
-                report.resting.push(subject.target);
-            } else if let Err(obstacle) = guard::admit(&subject, survey, &settings.guard, self.own) {
-                report.targets.push(TargetReport::unmeasured(&subject.target, obstacle));
-            } else {
-                admitted.push(subject);
-            }
-        }
-        Ok(admitted)
+        guard::admit(subject, survey, &self.prober.settings.guard, own_work)
     }
 
-    fn measure(&mut self, subjects: &[Subject], report: &mut ProbeReport) {
-        let Prober { workers, settings, interrupt, left_gpus_at } = &mut *self.prober;
+    /// Returns how many of the subjects it has reported on: at least one.
+    fn measure(&mut self, subjects: &[Subject], report: &mut ProbeReport) -> usize {
+        let Prober { workers, settings, interrupt, left_at } = &mut *self.prober;
         let started = Instant::now();
         let results = workers.measure(settings, report.probe, subjects, interrupt);
-        report.device_time = started.elapsed();
-        if subjects.iter().any(|subject| !subject.gpus().is_empty()) {
-            *left_gpus_at = Some(Instant::now());
-        }
-        self.own = self.prober.own_work();
-        self.survey = self.prober.survey();
+        report.device_time += started.elapsed();
+        let opened = subjects[..results.len()].iter().flat_map(Subject::gpus);
+        left_at.extend(opened.map(|gpu| (gpu.address.clone(), Instant::now())));
+
+        self.look();
+        let reported = results.len();
         for (subject, result) in subjects.iter().zip(results) {
-            let afterwards = self
-                .survey
-                .as_ref()
-                .map_err(Obstacle::clone)
-                .and_then(|survey| guard::admit(subject, survey, &self.prober.settings.guard, OwnWork::Recent));
-            report.targets.push(in_hindsight(result, afterwards));
+            let afterwards = self.admit(subject, &self.own_work).and_then(|again| match again.is_liveness_only() {
+                true => Err(Reason::GpuBusy.because("a job is on the node")),
+                false => Ok(()),
+            });
+            report.targets.push(if subject.is_liveness_only() { result } else { in_hindsight(result, afterwards) });
+        }
+        reported
+    }
+
+    fn look(&mut self) {
+        let Prober { workers, settings, interrupt, left_at } = &mut *self.prober;
+        left_at.retain(|_, left| left.elapsed() < UTILISATION_LINGERS);
+        self.own_work = left_at.keys().cloned().collect();
+        self.survey = workers.survey(settings, interrupt).map_err(|obstacle| {
+            obstacle.reason.because(format_args!("while asking the driver who holds the GPUs: {}", obstacle.detail))
+        });
+        if let Ok(survey) = &mut self.survey {
+            survey.expect_gpus(&self.expected_gpus);
+        }
+    }
+
+    /// Gives the utilisation of a job that has just ended the time to fade.
+    fn look_once_settled(&mut self) {
+        let started = Instant::now();
+        self.look();
+        while started.elapsed() < UTILISATION_LINGERS
+            && let Ok(survey) = &self.survey
+            && guard::shows_only_utilisation(survey, &self.prober.settings.guard, &self.own_work)
+            && self.prober.interrupt.sleep(SETTLING_STEP).is_ok()
+        {
+            self.look();
         }
     }
 }
@@ -152,5 +163,5 @@ fn in_hindsight(result: TargetReport, afterwards: Result<(), Obstacle>) -> Targe
         (reason, _) if reason.outcome() == Outcome::Ok => objection,
         _ => return result,
     };
-    TargetReport::unmeasured(&result.target, obstacle)
+    TargetReport { knem_requests: result.knem_requests, ..TargetReport::unmeasured(&result.target, obstacle) }
 }

@@ -36,21 +36,18 @@ impl Schedule {
         due.extend(ran);
     }
 
-    pub fn next_due(&self) -> Option<Duration> {
-        let times = self.due.values().flat_map(BTreeMap::values).copied();
-        times.chain(self.urgent.first().map(|_| Duration::ZERO)).min()
+    pub fn next_due(&self, probe: Probe) -> Option<Duration> {
+        let times = self.due.get(&probe).into_iter().flat_map(BTreeMap::values).copied();
+        times.chain(self.urgent.get(&probe).map(|_| Duration::ZERO)).min()
     }
 
-    pub fn take_orders(&mut self, now: Duration) -> Vec<Order> {
-        let order = |probe: &Probe| {
-            if self.urgent.remove(probe) {
-                return Some(Order { probe: *probe, resting: Vec::new() });
-            }
-            let due = self.due.get(probe)?;
-            let resting: Vec<_> = due.iter().filter(|(_, at)| **at > now).map(|(target, _)| target.clone()).collect();
-            (resting.len() < due.len()).then_some(Order { probe: *probe, resting })
-        };
-        Probe::ALL.iter().filter_map(order).collect()
+    pub fn take_order(&mut self, probe: Probe, now: Duration) -> Option<Order> {
+        if self.urgent.remove(&probe) {
+            return Some(Order { probe, resting: Vec::new() });
+        }
+        let due = self.due.get(&probe)?;
+        let resting: Vec<_> = due.iter().filter(|(_, at)| **at > now).map(|(target, _)| target.clone()).collect();
+        (resting.len() < due.len()).then_some(Order { probe, resting })
     }
 }
 

@@ -1,19 +1,21 @@
 //! Copies between two processes, by the means that MPI uses within a node.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::Bench;
 use super::pattern::{POISON, Pattern};
 use super::peer::{Peer, Task};
+use super::{Bench, knem};
 use crate::model::units::median;
 use crate::model::{
-    Conditions, CpuSocket, Measure, Obstacle, Part, Reason, Sample, Setup, Subject, Survey, TargetReport,
+    Conditions, CpuSocket, Measure, Obstacle, Part, Reason, Sample, Setup, Subject, Survey, TargetReport, text,
 };
 use crate::sys::channel::Channel;
 use crate::sys::cpu;
+use crate::sys::knem::Copier;
 use crate::sys::memory::{self, SharedMemory};
 
 const ROUNDS: usize = 3;
@@ -40,21 +42,31 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     };
     let words = bench.settings.probes.host_copy.size as usize / size_of::<u32>();
     cpu::run_on(&to.cpus);
-    let task = SenderTask { cpus: from.cpus.clone(), words, pattern: Pattern::random() };
+    let task =
+        SenderTask { cpus: from.cpus.clone(), words, pattern: Pattern::random(), knem: knem::device(&bench.settings) };
     let mut receiver = Receiver::start(task).map_err(Obstacle::system("start the sending process"))?;
 
     let bytes = words * size_of::<u32>();
-    let setup = Setup { size_bytes: bytes as u64, hardware: vec![format!("cpu={}", to.model)] };
+    let setup = Setup::new(bytes, [format!("cpu={}", to.model)]);
     let sample = |measure, seconds| Sample { measure, value: bytes as f64 / seconds, setup: setup.clone() };
     let mut report = TargetReport::measured(&subject.target, Vec::new(), Conditions::default());
     match receiver.by_cma() {
         Err(error) if is_forbidden(&error) => {
-            report.detail = format!("CMA is forbidden here, by ptrace_scope or seccomp: {error}");
+            report.detail = format!("CMA is forbidden here, by ptrace_scope or seccomp: {error}.");
         }
         _ => report.samples.push(sample(Measure::CmaBandwidth, receiver.time("by CMA", Receiver::by_cma)?)),
     }
     let seconds = receiver.time("through shared memory", Receiver::by_shared_memory)?;
     report.samples.push(sample(Measure::SharedMemoryBandwidth, seconds));
+    match &receiver.knem {
+        Ok(None) => {}
+        Ok(Some(_)) => match receiver.time("by knem", Receiver::by_knem) {
+            Ok(seconds) => report.samples.push(sample(Measure::KnemBandwidth, seconds)),
+            Err(obstacle) => report = TargetReport::unmeasured(&subject.target, obstacle),
+        },
+        Err(why) => report.detail = text::one_line(&format!("{} knem is not usable: {why}.", report.detail)),
+    }
+    report.knem_requests = receiver.knem_requests;
     Ok(report)
 }
 
@@ -66,18 +78,23 @@ struct Receiver {
     sender: Peer,
     source_address: usize,
     shared: SharedMemory,
+    /// Our descriptor and the sender's cookie; `None` without the module.
+    knem: Result<Option<(Copier, u64)>, String>,
+    knem_requests: u64,
     pattern: Pattern,
     destination: Vec<u32>,
 }
 
 impl Receiver {
     fn start(task: SenderTask) -> io::Result<Self> {
-        let (pattern, words) = (task.pattern, task.words);
+        let (pattern, words, device) = (task.pattern, task.words, task.knem.clone());
         let mut sender = Peer::start(&Task::HostCopySender(task))?;
-        let source_address = sender.channel.receive()?;
+        let (source_address, cookie): (usize, Result<Option<u64>, String>) = sender.channel.receive()?;
+        let open = |cookie| Ok((Copier::open(&device).map_err(|error| error.to_string())?, cookie));
+        let knem = cookie.and_then(|cookie| cookie.map(open).transpose());
         let shared = SharedMemory::create(words)?;
         sender.channel.send_descriptor(shared.descriptor())?;
-        Ok(Self { sender, source_address, shared, pattern, destination: vec![POISON; words] })
+        Ok(Self { sender, source_address, shared, knem, knem_requests: 0, pattern, destination: vec![POISON; words] })
     }
 
     /// The median seconds of one verified copy, after one that takes the page faults.
@@ -98,6 +115,14 @@ impl Receiver {
         Ok(started.elapsed().as_secs_f64())
     }
 
+    fn by_knem(&mut self) -> io::Result<f64> {
+        let Ok(Some((copier, cookie))) = &self.knem else { return Err(io::ErrorKind::Unsupported.into()) };
+        self.knem_requests += 1;
+        let started = Instant::now();
+        copier.read(*cookie, &mut self.destination)?;
+        Ok(started.elapsed().as_secs_f64())
+    }
+
     /// Each side times its own copy, so that waiting for the scheduler is not counted.
     fn by_shared_memory(&mut self) -> io::Result<f64> {
         self.sender.channel.send(&())?;
@@ -113,6 +138,7 @@ pub(super) struct SenderTask {
     cpus: Vec<usize>,
     words: usize,
     pattern: Pattern,
+    knem: PathBuf,
 }
 
 /// The peer's side: it holds the data, and copies it into the segment whenever asked.
@@ -120,7 +146,13 @@ pub(super) fn send(task: &SenderTask, mut channel: Channel) -> io::Result<()> {
     cpu::run_on(&task.cpus);
     let mut source = vec![0; task.words];
     task.pattern.fill(&mut source);
-    channel.send(&source.as_ptr().expose_provenance())?;
+    let copier = Copier::open(&task.knem);
+    let cookie = match &copier {
+        Ok(copier) => copier.offer(&source).map(Some).map_err(|error| error.to_string()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error.to_string()),
+    };
+    channel.send(&(source.as_ptr().expose_provenance(), cookie))?;
     let shared = SharedMemory::map(channel.receive_descriptor()?)?;
     loop {
         channel.receive::<()>()?;

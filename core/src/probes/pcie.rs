@@ -1,11 +1,10 @@
 //! Pinned copies between the host and each GPU, one GPU at a time, from the GPU's own NUMA node.
 
 use super::pattern::{POISON, Pattern};
-use super::{Bench, gpu_setup, repeats};
+use super::{Bench, gpu_setup, pci, repeats};
 use crate::model::units::median;
 use crate::model::{Conditions, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
 use crate::sys::gpu::Runtime;
-use crate::sys::{cpu, sysfs};
 
 const BATCHES: usize = 5;
 const BATCH_SECONDS: f64 = 0.002;
@@ -21,9 +20,7 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     let [gpu] = subject.gpus() else {
         return Err(Reason::WorkerBroken.because("pcie takes one GPU at a time"));
     };
-    let local_cpus = bench.settings.path.sysfs.join("bus/pci/devices").join(&gpu.address).join("local_cpulist");
-    let local_cpus = sysfs::cpu_list(local_cpus);
-    let is_remote = !local_cpus.is_empty() && !cpu::run_on(&local_cpus);
+    let is_remote = !pci::run_near(&bench.settings.path.sysfs, &gpu.address);
 
     let words = bench.settings.probes.pcie.size as usize / size_of::<u32>();
     let device = Runtime::load(&bench.settings.libraries)?.open(&gpu.address)?;
@@ -44,10 +41,7 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     pattern.verify(host.words(), &format!("after a round trip to GPU {}", gpu.address))?;
 
     let bytes = words * size_of::<u32>();
-    let mut setup = gpu_setup(bytes, [gpu]);
-    if is_remote {
-        setup.hardware.push("host=remote NUMA node".to_owned());
-    }
+    let setup = gpu_setup(bytes, [gpu]).with_remote_memory(is_remote);
     let sample = |measure, seconds: f64| Sample {
         measure,
         value: bytes as f64 * f64::from(copies) / seconds,

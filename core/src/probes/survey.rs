@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::pci;
+use super::rdma::adapters;
 use crate::model::settings::{Paths, Settings};
 use crate::model::{CpuSocket, Reason, Survey, text};
 use crate::sys::nvml::Nvml;
@@ -12,29 +14,33 @@ const NVIDIA: u32 = 0x10de;
 const DISPLAY_CLASS: u32 = 0x03;
 
 pub(crate) fn take(settings: &Settings) -> Survey {
-    let gpus_on_bus = gpus_on_bus(&settings.path.sysfs);
+    let devices = settings.path.sysfs.join("bus/pci/devices");
+    let (gpus_passed_on, gpus_on_bus): (Vec<_>, Vec<_>) = gpu_addresses(&devices).into_iter().partition(|address| {
+        sysfs::link_name(devices.join(address).join("driver")).is_some_and(|driver| driver.contains("vfio"))
+    });
     let nvml = Nvml::load(&settings.libraries.nvml);
     let driver_version = nvml.as_ref().ok().and_then(Nvml::driver_version);
     let no_gpu = || Reason::NoGpu.because("no GPU on the PCI bus");
-    let gpus = match nvml.and_then(|nvml| nvml.gpus(&gpus_on_bus)) {
+    let mut gpus = match nvml.and_then(|nvml| nvml.gpus(&gpus_on_bus)) {
         Ok(gpus) if !gpus.is_empty() => Ok(gpus),
         Ok(_) if gpus_on_bus.is_empty() => Err(no_gpu()),
         Ok(_) => Err(Reason::GpuStateUnknown.because("the driver shows this process none of the GPUs on the bus")),
         Err(obstacle) if obstacle.reason == Reason::DriverMissing && gpus_on_bus.is_empty() => Err(no_gpu()),
         Err(obstacle) => Err(obstacle),
     };
-    Survey { gpus, gpus_on_bus, driver_version, sockets: sockets(&settings.path) }
+    for gpu in gpus.iter_mut().flatten() {
+        gpu.pci = pci::place(&devices.join(&gpu.address));
+    }
+    let ports = if settings.probes.rdma_loopback.enabled { adapters::ports(settings) } else { Vec::new() };
+    Survey { gpus, gpus_on_bus, gpus_passed_on, driver_version, sockets: sockets(&settings.path), ports }
 }
 
-fn gpus_on_bus(root: &Path) -> Vec<String> {
-    let devices = root.join("bus/pci/devices");
-    let mut addresses = sysfs::names(&devices);
+fn gpu_addresses(devices: &Path) -> Vec<String> {
+    let mut addresses = sysfs::names(devices);
     addresses.retain(|address| {
         let device = devices.join(address);
         sysfs::hex(device.join("vendor")) == Some(NVIDIA)
             && sysfs::hex(device.join("class")).is_some_and(|class| class >> 16 == DISPLAY_CLASS)
-            // A GPU that is passed to a virtual machine is that machine's to watch.
-            && !sysfs::link_name(device.join("driver")).is_some_and(|driver| driver.contains("vfio"))
     });
     addresses
 }

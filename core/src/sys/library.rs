@@ -9,10 +9,14 @@ use crate::model::{Obstacle, Reason};
 
 /// Declares a table of C functions that is filled by `load`.
 macro_rules! functions {
-    ($table:ident { $(fn $name:ident($($argument:ty),* $(,)?) $(-> $result:ty)?;)* }) => {
+    ($table:ident {
+        $(fn $name:ident($($argument:ty),* $(,)?) $(-> $result:ty)?;)*
+        $(optional fn $newer:ident($($newer_argument:ty),* $(,)?) -> $newer_result:ty;)*
+    }) => {
         #[allow(non_snake_case)]
         struct $table {
             $($name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $(#[allow(dead_code)] $newer: Option<unsafe extern "C" fn($($newer_argument),*) -> $newer_result>,)*
         }
 
         impl $table {
@@ -21,6 +25,8 @@ macro_rules! functions {
                 Ok(Self {
                     // SAFETY: the declared signature is that of the vendor's header.
                     $($name: unsafe { $crate::sys::library::symbol(library, stringify!($name)) }?,)*
+                    // SAFETY: as above.
+                    $($newer: unsafe { $crate::sys::library::symbol(library, stringify!($newer)) }.ok(),)*
                 })
             }
         }

@@ -40,6 +40,12 @@ impl SharedMemory {
         self.file.as_fd()
     }
 
+    /// Its address and length in bytes.
+    #[cfg(feature = "rdma")]
+    pub(super) fn range(&self) -> (u64, usize) {
+        (self.start as u64, self.words * size_of::<u32>())
+    }
+
     pub fn write(&self, from: &[u32]) {
         // SAFETY: the count fits both, and no slice can point into the mapping.
         unsafe { self.start.copy_from_nonoverlapping(from.as_ptr(), from.len().min(self.words)) }

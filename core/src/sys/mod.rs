@@ -8,9 +8,13 @@
 pub(crate) mod channel;
 pub(crate) mod cpu;
 pub(crate) mod gpu;
+pub(crate) mod knem;
 mod library;
 pub(crate) mod memory;
 pub(crate) mod nccl;
 pub(crate) mod nvml;
+pub(crate) mod patient;
 pub(crate) mod process;
 pub(crate) mod sysfs;
+#[cfg(feature = "rdma")]
+pub(crate) mod verbs;

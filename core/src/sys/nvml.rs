@@ -49,12 +49,11 @@ impl Nvml {
         match self.0.device_by_pci_bus_id(address).and_then(|device| describe(&device)) {
             Ok(gpu) => Some(gpu),
             Err(NvmlError::NoPermission | NvmlError::NotFound) => None,
-            Err(error) => Some(Gpu {
-                address: address.to_owned(),
-                uuid: String::new(),
-                model: String::new(),
-                usage: Err(obstacle("reach it")(error)),
-            }),
+            // What the driver says of a GPU that has fallen off the bus is often just this.
+            Err(NvmlError::Unknown) => {
+                Some(Gpu::silent(address, Reason::GpuLost.because("the driver cannot reach it")))
+            }
+            Err(error) => Some(Gpu::silent(address, obstacle("reach it")(error))),
         }
     }
 }
@@ -66,6 +65,7 @@ fn describe(device: &Device) -> Result<Gpu, NvmlError> {
         address: format!("{:04x}:{:02x}:{:02x}.{}", pci.domain, pci.bus, pci.device, function.unwrap_or(0)),
         uuid: text::one_line(&device.uuid()?),
         model: text::one_line(&device.name()?),
+        pci: None,
         usage: usage(device),
     })
 }

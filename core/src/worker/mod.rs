@@ -53,8 +53,13 @@ impl Workers {
         }
     }
 
-    /// One report for each subject, in order. A worker that hangs or dies costs only the subject
-    /// that it was on: another takes over the rest.
+    /// Fails while an earlier worker that could not be killed still has one of the subject's devices.
+    pub(crate) fn check_none_stuck(subject: &Subject) -> Result<(), Obstacle> {
+        stuck::check(&stuck::Claim::of(subject))
+    }
+
+    /// Reports on the subjects in order, from one worker. If that hangs or dies, the last report
+    /// says so and the remaining subjects have none.
     pub(crate) fn measure(
         &self,
         settings: &Settings,
@@ -62,29 +67,12 @@ impl Workers {
         subjects: &[Subject],
         interrupt: &Interrupt,
     ) -> Vec<TargetReport> {
-        let mut reports = Vec::new();
-        while let rest @ [_, ..] = &subjects[reports.len()..] {
-            let stopped = self.measure_in_one_worker(settings, probe, rest, interrupt, &mut reports);
-            if let (Err(obstacle), Some(subject)) = (stopped, subjects.get(reports.len())) {
-                reports.push(TargetReport::unmeasured(&subject.target, obstacle));
-            }
-        }
-        reports
-    }
-
-    fn measure_in_one_worker(
-        &self,
-        settings: &Settings,
-        probe: Probe,
-        subjects: &[Subject],
-        interrupt: &Interrupt,
-        reports: &mut Vec<TargetReport>,
-    ) -> Result<(), Obstacle> {
-        // Those before the first with a stuck worker; if that is the very first, `start` refuses it.
-        let clear = subjects.iter().take_while(|subject| stuck::check(&stuck::Claim::of(subject)).is_ok());
-        let subjects = &subjects[..clear.count().max(1)];
-        let timeout = settings.timing(probe).timeout;
-        let mut worker = Worker::start(&self.program, stuck::Claim::of(&subjects[0]), interrupt)?;
+        let Some(first) = subjects.first() else { return Vec::new() };
+        let mut worker = match Worker::start(&self.program, stuck::Claim::of(first), interrupt) {
+            Ok(worker) => worker,
+            Err(obstacle) => return vec![TargetReport::unmeasured(&first.target, obstacle)],
+        };
+        let (timeout, mut reports) = (settings.timing(probe).timeout, Vec::new());
         let work = Work::Measure { probe, subjects: subjects.to_vec() };
         let finished = worker.assign(settings, work, timeout).and_then(|()| {
             subjects.iter().try_for_each(|subject| {
@@ -96,13 +84,11 @@ impl Workers {
                 Ok(())
             })
         });
-        match (finished, worker.end()) {
-            (Ok(()), Err(stuck)) => {
-                reports.pop();
-                Err(stuck)
-            }
-            (finished, ended) => ended.and(finished),
+        if let Err(obstacle) = worker.end().and(finished) {
+            reports.truncate(subjects.len() - 1);
+            reports.push(TargetReport::unmeasured(&subjects[reports.len()].target, obstacle));
         }
+        reports
     }
 }
 

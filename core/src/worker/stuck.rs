@@ -18,10 +18,11 @@ pub(super) enum Claim {
 
 impl Claim {
     pub fn of(subject: &Subject) -> Self {
-        Self::Devices(match subject.gpus() {
-            [] => vec![subject.target.clone()],
-            gpus => gpus.iter().map(|gpu| gpu.address.clone()).collect(),
-        })
+        Self::Devices(
+            Some(subject.devices())
+                .filter(|devices| !devices.is_empty())
+                .unwrap_or_else(|| vec![subject.target.clone()]),
+        )
     }
 
     fn overlaps(&self, other: &Self) -> bool {

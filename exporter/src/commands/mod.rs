@@ -2,6 +2,7 @@
 
 mod baseline;
 mod check;
+mod knem;
 mod serve;
 mod status;
 
@@ -10,7 +11,7 @@ use std::process::ExitCode;
 
 use linkpulse_core::{Snapshot, Status, Workers};
 
-use crate::cli::{Cli, Command, Output};
+use crate::cli::{Cli, Command, Output, Topo};
 use crate::config::Config;
 use crate::{logging, render};
 
@@ -25,6 +26,12 @@ pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
         Command::Check(arguments) => check::run(config, &workers, &arguments),
         Command::Status(output) => report(&status::fetch(config, &cli.flags)?, &output),
         Command::Baseline(action) => baseline::run(config, action),
+        Command::Topo(Topo::Accept) => {
+            linkpulse_core::Control::new(config.core)?.accept_topology()?;
+            print("Accepted.")?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Knem { command } => knem::run(config, &command),
     }
 }
 

@@ -87,6 +87,11 @@ fn coerced(value: Value, default: &Value) -> Result<Value, &'static str> {
             _ => Err("true or false"),
         },
         Value::Number(_) => text.parse::<u32>().map(Value::from).map_err(|_| "a whole number"),
+        Value::Array(_) => match value {
+            Value::Array(items) if items.iter().all(Value::is_string) => Ok(items.into()),
+            Value::String(_) => Ok(text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()),
+            _ => Err("a list of names"),
+        },
         _ if value.is_array() || value.is_object() || text.is_empty() => Err("a single value"),
         _ => Ok(text.into()),
     }

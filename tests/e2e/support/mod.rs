@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 pub use exporter::Exporter;
 pub use linkpulse_sim::{Driver, Effect, Job, Node, Scenario};
-pub use monitoring::{Monitoring, ROOT, tool};
+pub use monitoring::{Monitoring, ROOT, serve, tool};
 use rustix::process::{Pid, Signal};
 pub use serde_json::{Value, json};
 
 pub const LINKPULSE: &str = env!("CARGO_BIN_EXE_linkpulse");
-pub const PROBES: [&str; 3] = ["allreduce", "pcie", "host_copy"];
+pub const PROBES: [&str; 6] = ["allreduce", "pcie", "rdma_loopback", "host_copy", "rdma_ports", "knem"];
 
 pub fn h100() -> Node {
     Node::new(Scenario::h100())
@@ -37,7 +37,7 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(result) = attempt() {
             return result;
         }
-        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        assert!(started.elapsed() < Duration::from_secs(90), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(15));
     }
 }

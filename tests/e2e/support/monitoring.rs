@@ -70,7 +70,7 @@ impl Monitoring {
 }
 
 /// Starts a server on a port that the kernel picks, and reads the address from its log.
-fn serve(command: &mut Command, log: &str) -> (Process, String) {
+pub fn serve(command: &mut Command, log: &str) -> (Process, String) {
     command.arg("--web.listen-address=127.0.0.1:0").stderr(File::create(log).unwrap());
     let mut process = Process(command.spawn().unwrap());
     let address = wait_for("a server to listen", || {

@@ -4,15 +4,15 @@
 //! It computes its sums and moves its bytes for real, and reports times modelled from link rates
 //! without sleeping. It proves linkpulse's logic, not the vendors' behaviour.
 
+pub mod knem;
 mod node;
 mod scenario;
 mod sysfs;
-mod vendor;
 
 pub use node::Node;
-pub use scenario::{Driver, Effect, Gpu, Job, Scenario, Trap};
+pub use scenario::{Adapter, Driver, Effect, Gpu, Job, Scenario, Trap};
 
 /// Names the node's directory for the library.
-const NODE_VARIABLE: &str = "SIMULATED_NODE";
-const SCENARIO_FILE: &str = "scenario.json";
-const TRACE_FILE: &str = "trace";
+pub const NODE_VARIABLE: &str = "SIMULATED_NODE";
+pub const SCENARIO_FILE: &str = "scenario.json";
+pub const TRACE_FILE: &str = "trace";

@@ -27,10 +27,11 @@ impl Node {
             symlink(library(), &path).unwrap();
             node.set(&format!("libraries.{setting}"), path.display());
         }
+        symlink(library(), node.path("lib/libibverbs.so.1")).unwrap();
         for (setting, name) in [("state.dir", "state"), ("path.sysfs", "sys"), ("path.dev", "dev")] {
             node.set(setting, node.path(name).display());
         }
-        for probe in ["allreduce", "pcie", "host_copy"] {
+        for probe in ["allreduce", "pcie", "rdma_loopback", "host_copy"] {
             node.set(&format!("probes.{probe}.size"), "16KiB");
         }
         node.change(|_| {});
@@ -51,6 +52,7 @@ impl Node {
         self.generation += 1;
         let tree = format!("sys.{}", self.generation);
         sysfs::generate(&self.path(&tree), &self.scenario);
+        sysfs::generate_device_files(&self.path("dev"), &self.scenario);
         self.replace("sys", |new| symlink(&tree, new));
         self.replace(SCENARIO_FILE, |new| fs::write(new, serde_json::to_vec_pretty(&self.scenario)?));
     }
@@ -70,6 +72,10 @@ impl Node {
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.env_clear().env("PATH", "/usr/bin:/bin").env(NODE_VARIABLE, self.directory.path()).envs(&self.settings);
+        // The verbs bindings load their library at start-up, and knem's calls must be caught on their way to the kernel.
+        if !self.scenario.adapters.is_empty() || self.path("dev/knem").exists() {
+            command.env("LD_PRELOAD", library()).env("LD_LIBRARY_PATH", self.path("lib"));
+        }
         command
     }
 
@@ -83,6 +89,7 @@ impl Node {
 /// Cargo builds it into `deps`, where test programs are, and beside which examples are.
 fn library() -> PathBuf {
     let program = std::env::current_exe().unwrap();
-    let mut places = program.ancestors().skip(1).take(2).map(|directory| directory.join("deps/liblinkpulse_sim.so"));
+    let mut places =
+        program.ancestors().skip(1).take(2).map(|directory| directory.join("deps/liblinkpulse_sim_vendor.so"));
     places.find(|path| path.exists()).expect("the simulated library has not been built")
 }

@@ -1,3 +1,6 @@
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,6 +14,10 @@ pub struct Scenario {
     /// Each worker's times are off by up to this share.
     pub noise: f64,
     pub gpus: Vec<Gpu>,
+    pub adapters: Vec<Adapter>,
+    /// The two ways to GPUDirect.
+    pub dma_buf: bool,
+    pub peer_memory: bool,
     pub traps: Vec<Trap>,
 }
 
@@ -25,6 +32,8 @@ pub enum Driver {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gpu {
     pub address: String,
+    /// The host bridge and each bridge below it.
+    pub upstream: Vec<String>,
     pub uuid: String,
     pub model: String,
     pub nvlinks: u32,
@@ -38,6 +47,29 @@ pub struct Gpu {
     pub exclusive: bool,
     /// Still in sysfs, but the driver cannot reach it.
     pub lost: bool,
+    /// Outside the process's cgroup.
+    pub hidden: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Adapter {
+    pub name: String,
+    pub address: String,
+    pub upstream: Vec<String>,
+    pub guid: String,
+    pub node_type: String,
+    pub product_data: String,
+    pub is_virtual_function: bool,
+    pub is_up: bool,
+    pub gigabits: u32,
+    /// Where its one usable GID is; `None` for InfiniBand.
+    pub roce_gid_index: Option<u8>,
+    /// By path below the port's directory.
+    pub counters: BTreeMap<String, u64>,
+    pub has_provider: bool,
+    pub has_device_file: bool,
+    /// Flips one bit of every write that it receives.
+    pub corrupts: bool,
 }
 
 /// What NVML shows of other people's work.
@@ -79,6 +111,7 @@ impl Scenario {
     pub fn h100() -> Self {
         let gpu = |index: u32| Gpu {
             address: format!("0000:{:02x}:00.0", 0x1a + 0x10 * index),
+            upstream: behind_switch(index, 0),
             uuid: format!("GPU-00000000-0000-4000-8000-{index:012x}"),
             model: "NVIDIA H100 80GB HBM3".to_owned(),
             nvlinks: 18,
@@ -89,6 +122,7 @@ impl Scenario {
             mig: false,
             exclusive: false,
             lost: false,
+            hidden: false,
         };
         Self {
             driver: Driver::Loaded,
@@ -97,8 +131,43 @@ impl Scenario {
             nccl_transport: "P2P/direct pointer".to_owned(),
             noise: 0.002,
             gpus: (0..8).map(gpu).collect(),
+            adapters: Vec::new(),
+            dma_buf: true,
+            peer_memory: false,
             traps: Vec::new(),
         }
+    }
+
+    /// Puts a 400G InfiniBand adapter on each GPU's PCIe switch.
+    pub fn add_adapters(&mut self) {
+        let counters = [
+            "counters/port_xmit_data",
+            "counters/port_rcv_data",
+            "counters/port_xmit_packets",
+            "counters/port_rcv_packets",
+            "counters/port_xmit_wait",
+            "counters/link_downed",
+            "counters/symbol_error",
+            "hw_counters/local_ack_timeout_err",
+            "hw_counters/rx_write_requests",
+        ];
+        let adapter = |index: u32| Adapter {
+            name: format!("mlx5_{index}"),
+            address: format!("0000:{:02x}:00.0", 0x1b + 0x10 * index),
+            upstream: behind_switch(index, 1),
+            guid: format!("0002:c903:0000:{:04x}", index + 1),
+            node_type: "1: CA".to_owned(),
+            product_data: "ConnectX-7".to_owned(),
+            is_virtual_function: false,
+            is_up: true,
+            gigabits: 400,
+            roce_gid_index: None,
+            counters: counters.map(|file| (file.to_owned(), 0)).into(),
+            has_provider: true,
+            has_device_file: true,
+            corrupts: false,
+        };
+        self.adapters = (0..self.gpus.len() as u32).map(adapter).collect();
     }
 
     pub fn trap(&mut self, function: &str, gpu: Option<usize>, effect: Effect) {
@@ -114,6 +183,24 @@ impl Gpu {
 
     pub fn pcie_rate(&self) -> f64 {
         f64::from(self.pcie_lanes) * 3.25e9
+    }
+}
+
+/// The way down to one port of the `index`th PCIe switch.
+fn behind_switch(index: u32, port: u32) -> Vec<String> {
+    let bus = 0x16 + 0x10 * index;
+    let bridges =
+        [(bus, 1), (bus + 1, 0), (bus + 2, port)].map(|(bus, device)| format!("0000:{bus:02x}:{device:02x}.0"));
+    [format!("pci0000:{bus:02x}")].into_iter().chain(bridges).collect()
+}
+
+impl Adapter {
+    pub fn gid(index: usize) -> Ipv6Addr {
+        Ipv4Addr::new(192, 0, 2, index as u8 + 1).to_ipv6_mapped()
+    }
+
+    pub fn write_rate(&self) -> f64 {
+        f64::from(self.gigabits) * 120e6
     }
 }
 

@@ -83,6 +83,8 @@ section! {
         libraries: Libraries = Libraries::default(),
         /// What runs, and how often.
         probes: Probes = Probes::default(),
+        /// Which RDMA ports are looked at.
+        rdma: Rdma = Rdma::default(),
         /// When a GPU counts as free.
         guard: Guard = Guard::default(),
         /// How readings are judged.
@@ -130,8 +132,14 @@ section! {
         allreduce: Allreduce = Allreduce::default(),
         /// The `pcie` probe.
         pcie: Pcie = Pcie::default(),
+        /// The `rdma_loopback` probe.
+        rdma_loopback: RdmaLoopback = RdmaLoopback::default(),
         /// The `host_copy` probe.
         host_copy: HostCopy = HostCopy::default(),
+        /// The `rdma_ports` probe.
+        rdma_ports: Passive = Passive::default(),
+        /// The `knem` probe.
+        knem: Passive = Passive::default(),
     }
 }
 
@@ -161,6 +169,58 @@ probe_section! {
         /// Bytes in one copy.
         #[serde(with = "spelling::size")]
         size: u64 = 16 * MIB,
+    }
+}
+
+probe_section! {
+    /// The `rdma_loopback` probe.
+    RdmaLoopback every minutes(5), within minutes(1), {
+        /// Bytes in one message.
+        #[serde(with = "spelling::size")]
+        size: u64 = MIB,
+        /// Whether each port is also measured from the nearest GPU's memory.
+        gpudirect: bool = true,
+        /// Ports to measure between, over cable and switch: `mlx5_0->mlx5_1`, or with `:port`.
+        pairs: Vec<String> = Vec::new(),
+    }
+}
+
+impl RdmaLoopback {
+    /// Both ends of each well-formed pair, as `device:port`.
+    pub(crate) fn port_pairs(&self) -> impl Iterator<Item = (String, String)> {
+        let port = |end: &str| match end.trim().split_once(':').unwrap_or((end.trim(), "1")) {
+            (device, _) if device.is_empty() || !device.chars().all(|c| c.is_ascii_graphic() && c != '>') => None,
+            (device, number) => Some(format!("{device}:{}", number.parse::<u8>().ok()?)),
+        };
+        self.pairs.iter().filter_map(move |pair| {
+            let (from, to) = pair.split_once("->")?;
+            Some((port(from)?, port(to)?)).filter(|(from, to)| from != to)
+        })
+    }
+}
+
+probe_section! {
+    /// A probe that only reads counters.
+    Passive every Duration::from_secs(15), within minutes(1), {}
+}
+
+section! {
+    /// Which RDMA ports are looked at. A pattern is a `device` or `device:port`, with `*` and `?`.
+    Rdma {
+        /// If not empty, only ports that match one of these.
+        include: Vec<String> = Vec::new(),
+        /// Never ports that match one of these.
+        exclude: Vec<String> = Vec::new(),
+    }
+}
+
+impl Rdma {
+    pub(crate) fn includes(&self, device: &str, port: u8) -> bool {
+        let matches = |pattern: &String| {
+            let pattern = wildmatch::WildMatch::new(pattern);
+            pattern.matches(device) || pattern.matches(&format!("{device}:{port}"))
+        };
+        (self.include.is_empty() || self.include.iter().any(matches)) && !self.exclude.iter().any(matches)
     }
 }
 
@@ -214,7 +274,10 @@ impl Settings {
         match probe {
             Probe::Allreduce => self.probes.allreduce.timing(),
             Probe::Pcie => self.probes.pcie.timing(),
+            Probe::RdmaLoopback => self.probes.rdma_loopback.timing(),
             Probe::HostCopy => self.probes.host_copy.timing(),
+            Probe::RdmaPorts => self.probes.rdma_ports.timing(),
+            Probe::Knem => self.probes.knem.timing(),
         }
     }
 

@@ -31,6 +31,12 @@ impl Settings {
         count("probes.allreduce.ranks_per_gpu", probes.allreduce.ranks_per_gpu, 1..=8)?;
         bytes("probes.pcie.size", probes.pcie.size, 1024..=1024 * MIB)?;
         bytes("probes.host_copy.size", probes.host_copy.size, 1024..=1024 * MIB)?;
+        bytes("probes.rdma_loopback.size", probes.rdma_loopback.size, 1024..=64 * MIB)?;
+        let pairs: std::collections::BTreeSet<_> = probes.rdma_loopback.port_pairs().collect();
+        if pairs.len() < probes.rdma_loopback.pairs.len() {
+            let allowed = "distinct pairs of two ports, such as mlx5_0->mlx5_1 or mlx4_0:1->mlx4_0:2".to_owned();
+            return Err(InvalidSetting { key: "probes.rdma_loopback.pairs".to_owned(), allowed });
+        }
         bytes("guard.idle_memory", guard.idle_memory, 0..=4096 * MIB)?;
         duration("guard.retry_interval", guard.retry_interval)?;
         duration("guard.timeout", guard.timeout)?;

@@ -1,18 +1,17 @@
 //! Every decision of the monitor, as a pure step from state and event to actions.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod checks;
+mod view;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use self::checks::Check;
 use super::schedule::{self, Order, Schedule};
-use crate::baseline::{BaselineEntry, Edit, Ledger, Need, TargetRecord};
-use crate::diagnosis;
+use crate::baseline::{BaselineEntry, Edit, Ledger, Need};
+use crate::diagnosis::Sights;
 use crate::model::settings::Settings;
-use crate::model::{
-    ALL, NodeInfo, Outcome, Probe, ProbeReport, ProbeStatus, Reason, Snapshot, Status, Storage, Timestamp,
-};
-
-/// A result stays fresh for this many periods.
-const FRESH_PERIODS: u32 = 3;
+use crate::model::{ALL, Outcome, Probe, ProbeReport, Reason, Snapshot, Storage, Survey, TargetReport, Timestamp};
 
 /// Schedules use the monotonic clock; only what is stored or shown uses the wall's.
 #[derive(Clone, Copy)]
@@ -24,14 +23,20 @@ pub(super) struct Now {
 pub(super) enum Event {
     Tick,
     Reported(ProbeReport),
-    RoundEnded(Option<NodeInfo>),
+    RoundEnded(Option<Box<Survey>>),
     CheckAsked { id: u64, probes: Vec<Probe>, timeout: Duration },
 }
 
 #[derive(Debug)]
 pub(super) enum Action {
+    /// Active probes, one after another. Only one round runs at a time.
     StartRound(Vec<Order>),
-    AnswerCheck { id: u64, snapshot: Box<Snapshot> },
+    /// A passive probe, beside whatever else runs.
+    Observe(Probe),
+    AnswerCheck {
+        id: u64,
+        snapshot: Box<Snapshot>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,80 +51,74 @@ pub(super) struct Machine {
     mode: Mode,
     pub ledger: Ledger,
     pub storage: Storage,
+    sights: Sights,
     schedule: Schedule,
     /// The reports so far of the round in progress.
     round: Option<Vec<ProbeReport>>,
+    /// The passive probes in progress, with when each is overdue.
+    observing: BTreeMap<Probe, Duration>,
     checks: Vec<Check>,
     tallies: BTreeMap<Probe, Tally>,
     random: fastrand::Rng,
 }
 
-struct Check {
-    id: u64,
-    probes: Vec<Probe>,
-    deadline: Duration,
-    /// Only a round that starts after the question can answer it.
-    started: bool,
-    unreported: BTreeSet<Probe>,
-}
-
 #[derive(Clone, Default)]
 struct Tally {
     runs: BTreeMap<Outcome, u64>,
+    last_run: Option<Duration>,
     device_time: Duration,
 }
 
 impl Machine {
     pub fn new(settings: Settings, mode: Mode, ledger: Ledger, seed: u64) -> Self {
-        let mut schedule = Schedule::default();
-        if mode == Mode::Periodic {
-            settings.enabled_probes().into_iter().for_each(|probe| schedule.hurry(probe));
-        }
-        Self {
+        let mut machine = Self {
             settings,
             mode,
             ledger,
             storage: Storage::default(),
-            schedule,
+            sights: Sights::default(),
+            schedule: Schedule::default(),
             round: None,
+            observing: BTreeMap::new(),
             checks: Vec::new(),
             tallies: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
+        };
+        if mode == Mode::Periodic {
+            machine.hurry(Probe::ALL);
         }
+        machine
     }
 
     pub fn step(&mut self, event: Event, now: Now) -> Vec<Action> {
         match event {
-            Event::Tick => {}
-            Event::Reported(report) => self.record(report, now),
-            Event::RoundEnded(node) => self.end_round(node, now),
+            Event::Tick => self.fail_overdue_observers(now),
+            Event::Reported(report) => self.take_report(report, now),
+            Event::RoundEnded(survey) => {
+                survey.inspect(|survey| self.ledger.note_survey(survey));
+                let reports = self.round.take().unwrap_or_default();
+                self.reschedule(&reports, now);
+            }
             Event::CheckAsked { id, probes, timeout } => {
                 self.begin_check(id, probes, now.uptime.saturating_add(timeout))
             }
         }
         let mut actions = self.answer_checks(now);
-        if self.round.is_none() {
-            let orders = self.schedule.take_orders(now.uptime);
-            if !orders.is_empty() {
-                self.round = Some(Vec::new());
-                self.checks.iter_mut().for_each(|check| check.started = true);
-                actions.push(Action::StartRound(orders));
-            }
-        }
+        actions.extend(self.start_what_is_due(now));
         actions
     }
 
     /// The uptime by which a [`Event::Tick`] is wanted.
     pub fn next_wake(&self) -> Option<Duration> {
-        let due = self.schedule.next_due().filter(|_| self.round.is_none());
-        self.checks.iter().map(|check| check.deadline).chain(due).min()
+        let due = self.startable().filter_map(|probe| self.schedule.next_due(probe));
+        self.checks.iter().map(|check| check.deadline).chain(self.observing.values().copied()).chain(due).min()
     }
 
     pub fn edit(&mut self, edit: Edit, now: Now) -> Result<Vec<BaselineEntry>, String> {
+        let changes_all = matches!(edit, Edit::Accept);
         let changed = self.ledger.edit(edit, now.wall, &self.settings.baseline)?;
-        for entry in changed.iter().filter(|entry| self.settings.timing(entry.probe).enabled) {
-            self.schedule.hurry(entry.probe);
-        }
+        let probes: Vec<_> = changed.iter().map(|entry| entry.probe).collect();
+        self.hurry(if changes_all { Probe::ALL } else { &probes });
         Ok(changed)
     }
 
@@ -127,124 +126,93 @@ impl Machine {
         &self.settings
     }
 
-    fn record(&mut self, report: ProbeReport, now: Now) {
+    fn is_enabled(&self, probe: Probe) -> bool {
+        self.settings.timing(probe).enabled
+    }
+
+    fn hurry(&mut self, probes: &[Probe]) {
+        for &probe in probes {
+            if self.is_enabled(probe) {
+                self.schedule.hurry(probe);
+            }
+        }
+    }
+
+    fn is_running(&self, probe: Probe) -> bool {
+        if probe.is_passive() { self.observing.contains_key(&probe) } else { self.round.is_some() }
+    }
+
+    fn startable(&self) -> impl Iterator<Item = Probe> {
+        Probe::ALL.iter().copied().filter(|probe| !self.is_running(*probe))
+    }
+
+    fn start_what_is_due(&mut self, now: Now) -> Vec<Action> {
+        let (mut actions, mut round) = (Vec::new(), Vec::new());
+        for probe in self.startable().collect::<Vec<_>>() {
+            let Some(order) = self.schedule.take_order(probe, now.uptime) else { continue };
+            self.checks.iter_mut().for_each(|check| check.note_start(probe));
+            if probe.is_passive() {
+                self.observing.insert(probe, now.uptime + self.settings.timing(probe).timeout);
+                actions.push(Action::Observe(probe));
+            } else {
+                round.push(order);
+            }
+        }
+        if !round.is_empty() {
+            self.round = Some(Vec::new());
+            actions.push(Action::StartRound(round));
+        }
+        actions
+    }
+
+    fn take_report(&mut self, mut report: ProbeReport, now: Now) {
         // Our own shutdown says nothing about the node.
         if report.targets.iter().any(|target| target.reason == Reason::Stopped) {
             return;
         }
-        self.ledger.record(&report, now.wall, &self.settings.baseline);
+        self.record(&mut report, now);
+        if self.observing.remove(&report.probe).is_some() {
+            self.reschedule(&[report], now);
+        } else {
+            self.round.get_or_insert_default().push(report);
+        }
+    }
+
+    /// A thread cannot be killed, so it goes on counting as running and no second one is started.
+    fn fail_overdue_observers(&mut self, now: Now) {
+        for (probe, _) in self.observing.clone().into_iter().filter(|(_, overdue)| *overdue <= now.uptime) {
+            self.observing.insert(probe, now.uptime + self.settings.timing(probe).timeout);
+            let blocked = TargetReport::unmeasured(ALL, Reason::Timeout.because("a read is blocked in the kernel"));
+            self.record(&mut ProbeReport { blind: true, ..ProbeReport::new(probe, vec![blocked]) }, now);
+        }
+    }
+
+    fn record(&mut self, report: &mut ProbeReport, now: Now) {
+        self.ledger.review(report, now.wall, &self.settings);
+        self.ledger.record(report, now.wall, &self.settings.baseline);
+        self.sights.note(report, now.wall);
         if !report.targets.is_empty() {
             let tally = self.tallies.entry(report.probe).or_default();
             *tally.runs.entry(report.outcome()).or_default() += 1;
+            tally.last_run = Some(now.uptime);
             tally.device_time += report.device_time;
         }
-        for check in self.checks.iter_mut().filter(|check| check.started) {
-            check.unreported.remove(&report.probe);
-        }
-        self.round.get_or_insert_default().push(report);
+        self.checks.iter_mut().for_each(|check| check.note_report(report.probe));
     }
 
-    fn end_round(&mut self, node: Option<NodeInfo>, now: Now) {
-        self.ledger.node = node.or(self.ledger.node.take());
-        // One draw for the round, so that probes of one period go on sharing a survey.
+    fn reschedule(&mut self, reports: &[ProbeReport], now: Now) {
+        // One draw for them all, so that probes of one period go on sharing a survey.
         let chance = self.random.f64();
-        for report in self.round.take().unwrap_or_default() {
-            let ran = self
-                .ledger
-                .planned(report.probe)
-                .filter(|(target, _)| !report.resting.iter().any(|rested| rested == target));
+        for ProbeReport { probe, resting, .. } in reports {
+            let ran = self.ledger.planned(*probe).filter(|(target, _)| !resting.iter().any(|rested| rested == target));
             let due = ran.map(|(target, record)| {
                 let delay = match (self.mode, record.need()) {
                     (Mode::OnRequest, need) if need != Need::Confirming => Duration::MAX,
-                    (_, need) => schedule::delay(need, report.probe, &self.settings, chance),
+                    (_, need) => schedule::delay(need, *probe, &self.settings, chance),
                 };
                 (target.to_owned(), now.uptime.saturating_add(delay))
             });
-            self.schedule.update(report.probe, &report.resting, due);
-        }
-    }
-
-    fn begin_check(&mut self, id: u64, asked: Vec<Probe>, deadline: Duration) {
-        let enabled = self.settings.enabled_probes();
-        let is_wanted = |probe: &Probe| if asked.is_empty() { enabled.contains(probe) } else { asked.contains(probe) };
-        let probes: Vec<_> = Probe::ALL.iter().copied().filter(is_wanted).collect();
-        let unreported: BTreeSet<_> = probes.iter().copied().filter(|probe| enabled.contains(probe)).collect();
-        unreported.iter().for_each(|probe| self.schedule.hurry(*probe));
-        self.checks.push(Check { id, probes, deadline, started: false, unreported });
-    }
-
-    fn answer_checks(&mut self, now: Now) -> Vec<Action> {
-        let (ready, waiting): (Vec<_>, _) = std::mem::take(&mut self.checks).into_iter().partition(|check| {
-            let is_settled = |probe: &Probe| !check.unreported.contains(probe) && !self.is_confirming(*probe);
-            check.deadline <= now.uptime || (self.round.is_none() && check.probes.iter().all(is_settled))
-        });
-        self.checks = waiting;
-        let answer = |check: Check| {
-            // A check stands on what it saw itself, not on a recent result or an unconfirmed one.
-            let snapshot = self.snapshot_of(&check.probes, |probe, record| {
-                !check.unreported.contains(&probe)
-                    && record.reason == Reason::Measured
-                    && record.need() != Need::Confirming
-            });
-            Action::AnswerCheck { id: check.id, snapshot: Box::new(snapshot) }
-        };
-        ready.into_iter().map(answer).collect()
-    }
-
-    fn is_confirming(&self, probe: Probe) -> bool {
-        self.settings.timing(probe).enabled
-            && self.ledger.planned(probe).any(|(_, record)| record.need() == Need::Confirming)
-    }
-
-    pub fn snapshot(&self, now: Now) -> Snapshot {
-        self.snapshot_of(&self.settings.enabled_probes(), |probe, record| {
-            let timing = self.settings.timing(probe);
-            let limit = timing.period * FRESH_PERIODS + timing.timeout;
-            record.measured_at.is_some_and(|at| at.distance(now.wall) <= limit)
-        })
-    }
-
-    fn snapshot_of(&self, probes: &[Probe], is_fresh: impl Fn(Probe, &TargetRecord) -> bool) -> Snapshot {
-        let enabled: Vec<_> = probes.iter().copied().filter(|probe| self.settings.timing(*probe).enabled).collect();
-        let findings = diagnosis::findings(&self.ledger, &enabled);
-        let probes: Vec<_> =
-            probes.iter().map(|probe| self.probe_status(*probe, |record| is_fresh(*probe, record))).collect();
-        Snapshot {
-            status: Status::of(&probes, &findings),
-            findings,
-            probes,
-            node: self.ledger.node.clone(),
-            storage: self.storage.clone(),
-        }
-    }
-
-    fn probe_status(&self, probe: Probe, is_fresh: impl Fn(&TargetRecord) -> bool) -> ProbeStatus {
-        let enabled = self.settings.timing(probe).enabled;
-        let never_run = TargetRecord {
-            planned: true,
-            reason: if enabled { Reason::NotYetRun } else { Reason::Disabled },
-            ..TargetRecord::default()
-        };
-        let records: Vec<_> = self.ledger.targets(probe).filter(|_| enabled).collect();
-        let mut listed = records.clone();
-        listed.retain(|(_, record)| record.planned || record.wrong_data.is_some());
-        if listed.is_empty() {
-            listed.push((ALL, &never_run));
-        }
-        let reason = Reason::worst(listed.iter().map(|(_, record)| record.reason));
-        let readings = records.iter().flat_map(|(target, record)| {
-            probe.measures().iter().filter_map(|measure| record.reading(target, *measure, &self.settings.baseline))
-        });
-        let Tally { runs, device_time } = self.tallies.get(&probe).cloned().unwrap_or_default();
-        ProbeStatus {
-            probe,
-            outcome: reason.outcome(),
-            reason,
-            fresh: listed.iter().all(|(_, record)| record.reason.outcome() == Outcome::Unsupported || is_fresh(record)),
-            targets: listed.iter().map(|(target, record)| record.status(target)).collect(),
-            readings: readings.collect(),
-            runs,
-            device_seconds: device_time.as_secs_f64(),
+            self.schedule.update(*probe, resting, due);
         }
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{TargetReport, Verdict};
+use crate::model::{Status, TargetReport, Verdict};
 
 /// A machine with the `pcie` probe on two GPUs, driven on a clock that only moves when told.
 struct Rig {
@@ -16,6 +16,9 @@ impl Rig {
         let mut settings = Settings::default();
         settings.probes.allreduce.enabled = false;
         settings.probes.host_copy.enabled = false;
+        settings.probes.rdma_loopback.enabled = false;
+        settings.probes.rdma_ports.enabled = false;
+        settings.probes.knem.enabled = false;
         let machine = Machine::new(settings, mode, ledger, 1);
         Self { machine, uptime: Duration::ZERO, gpus: [Ok(100.0); 2], runs: [0; 2], answers: Vec::new() }
     }
@@ -35,6 +38,7 @@ impl Rig {
         for action in self.machine.step(event, self.now()) {
             match action {
                 Action::AnswerCheck { snapshot, .. } => self.answers.push(*snapshot),
+                Action::Observe(_) => {}
                 Action::StartRound(orders) => {
                     for order in orders {
                         let report = self.run(order);
@@ -175,4 +179,25 @@ fn a_round_that_began_before_a_check_does_not_answer_it() {
     rig.send(Event::RoundEnded(None));
     assert_eq!(rig.answers.len(), 1);
     assert_eq!(rig.answer(), Some(Status::Problem));
+}
+
+#[test]
+fn a_round_that_cannot_see_the_gpus_clears_no_failure() {
+    let mut rig = Rig::learned();
+    rig.gpus[0] = Err(Reason::Crashed);
+    assert_eq!(rig.pass(500), Status::Problem);
+    let unloaded = TargetReport::unmeasured("all", Reason::DriverMissing.because(""));
+    rig.send(Event::Reported(ProbeReport { blind: true, ..ProbeReport::new(Probe::Pcie, vec![unloaded]) }));
+    assert_eq!(rig.machine.snapshot(rig.now()).status, Status::Problem);
+}
+
+#[test]
+fn a_passive_probe_that_blocks_is_reported_and_stalls_nothing_else() {
+    let mut rig = Rig::new(Mode::Periodic, Ledger::default());
+    let mut settings = rig.machine.settings.clone();
+    settings.probes.knem.enabled = true;
+    rig.machine = Machine::new(settings, Mode::Periodic, Ledger::default(), 1);
+    assert_eq!(rig.pass(200), Status::Problem);
+    let snapshot = rig.machine.snapshot(rig.now());
+    assert_eq!([snapshot.probes[0].reason, snapshot.probes[1].reason], [Reason::Measured, Reason::Timeout]);
 }

@@ -1,4 +1,4 @@
-//! The CUDA driver API, as in `cuda.h` of CUDA 13. Every function here is as old as CUDA 7.
+//! The CUDA driver API, as in `cuda.h` of CUDA 13. All but the optional functions are as old as CUDA 7.
 
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::path::Path;
@@ -29,6 +29,7 @@ functions! {
         fn cuMemsetD32Async(u64, c_uint, usize, Handle) -> c_int;
         fn cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle) -> c_int;
         fn cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle) -> c_int;
+        optional fn cuMemGetHandleForAddressRange(*mut c_void, u64, usize, c_int, u64) -> c_int;
     }
 }
 
@@ -114,6 +115,22 @@ impl Api for Cuda {
 
     unsafe fn download(&self, from: Buffer, to: *mut c_void, stream: Handle) -> Result<()> {
         call!(self, cuMemcpyDtoHAsync_v2(to, from.address, from.bytes, stream))
+    }
+
+    #[cfg(feature = "rdma")]
+    fn export(&self, buffer: Buffer) -> Result<std::os::fd::OwnedFd> {
+        use std::os::fd::FromRawFd;
+        const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
+        let too_old = || Reason::VendorError.because("the driver is older than CUDA 11.7");
+        let (export, mut descriptor) = (self.0.cuMemGetHandleForAddressRange.ok_or_else(too_old)?, -1);
+        // SAFETY: for this handle type the out-pointer is to an int.
+        let status = unsafe {
+            export((&raw mut descriptor).cast(), buffer.address, buffer.bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0)
+        };
+        self.check("cuMemGetHandleForAddressRange", status)?;
+        // SAFETY: a descriptor that the driver has just opened for us.
+        let owned = (descriptor >= 0).then(|| unsafe { std::os::fd::OwnedFd::from_raw_fd(descriptor) });
+        owned.ok_or_else(|| Reason::VendorError.because("cuMemGetHandleForAddressRange gave no descriptor"))
     }
 
     fn record(&self, event: Handle, stream: Handle) -> Result<()> {

@@ -35,6 +35,8 @@ trait Api: Sync {
     /// # Safety
     /// `to` must hold `from.bytes` bytes and stay allocated until the stream has run the copy.
     unsafe fn download(&self, from: Buffer, to: *mut c_void, stream: Handle) -> Result<()>;
+    #[cfg(feature = "rdma")]
+    fn export(&self, buffer: Buffer) -> Result<std::os::fd::OwnedFd>;
     fn record(&self, event: Handle, stream: Handle) -> Result<()>;
     /// Waits for `end`.
     fn seconds_between(&self, start: Handle, end: Handle) -> Result<f64>;
@@ -92,6 +94,13 @@ impl Device {
         // SAFETY: a fresh, page-aligned allocation of `words` words that nothing else refers to.
         unsafe { start.write_bytes(0, words) };
         Ok(Pinned { start, words })
+    }
+
+    /// A dma-buf through which an adapter can reach `buffer`, which must be whole pages.
+    #[cfg(feature = "rdma")]
+    pub(super) fn export(&self, buffer: Buffer) -> Result<std::os::fd::OwnedFd> {
+        self.make_current()?;
+        self.api.export(buffer)
     }
 
     /// Enqueues setting every word of `buffer`.
@@ -175,5 +184,24 @@ impl Pinned {
     pub fn words(&mut self) -> &mut [u32] {
         // SAFETY: initialised at allocation and never freed. Copies end before their call returns.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.words) }
+    }
+}
+
+#[cfg(all(test, feature = "rdma"))]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    /// The half of GPUDirect that needs no adapter.
+    #[test]
+    #[ignore = "needs a real GPU whose driver has dma-buf"]
+    fn real_gpu_memory_is_exported_as_a_dma_buf() {
+        let libraries = Libraries::default();
+        let gpu = crate::sys::nvml::Nvml::load(&libraries.nvml).unwrap().gpus(&[]).unwrap().remove(0);
+        let device = Runtime::load(&libraries).unwrap().open(&gpu.address).unwrap();
+        let descriptor = device.export(device.allocate((2 << 20) / WORD).unwrap()).unwrap();
+        let file = std::fs::read_link(format!("/proc/self/fd/{}", descriptor.as_raw_fd())).unwrap();
+        assert!(file.to_string_lossy().contains("dmabuf"), "{file:?}");
     }
 }

@@ -1,0 +1,122 @@
+//! What the node has been seen to have, so that "gone" can be told from "never there".
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use crate::model::settings::Settings;
+use crate::model::{
+    AdapterKind, Obstacle, Probe, ProbeReport, RdmaPort, Reason, Seen, Survey, TargetReport, Timestamp,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Expectations {
+    /// The addresses of the most GPUs that have been on the bus together.
+    pub gpus: Vec<String>,
+    /// The name and number of each physical port that has been up, by its identity.
+    ports: BTreeMap<String, (String, u8)>,
+    has_had_knem: bool,
+    pub knem_gone_since: Option<Timestamp>,
+}
+
+impl Ledger {
+    pub fn note_survey(&mut self, survey: &Survey) {
+        let mut present = [&survey.gpus_on_bus[..], &survey.gpus_passed_on].concat();
+        present.sort();
+        if present.len() >= self.expected.gpus.len() {
+            self.expected.gpus = present;
+        }
+        self.node = survey.node_info().or(self.node.take());
+    }
+
+    /// Turns what is quietly absent in `report` into a failure, where it used to be there.
+    pub fn review(&mut self, report: &mut ProbeReport, at: Timestamp, settings: &Settings) {
+        match &report.seen {
+            Some(Seen::RdmaPorts(ports)) => {
+                for (target, obstacle) in self.review_ports(ports, settings) {
+                    report.resting.retain(|resting| *resting != target);
+                    report.targets.retain(|other| other.target != target);
+                    report.targets.push(TargetReport::unmeasured(&target, obstacle));
+                }
+            }
+            Some(Seen::Knem(knem)) => {
+                let expected = &mut self.expected;
+                expected.has_had_knem |= knem.is_some();
+                let is_gone = expected.has_had_knem && knem.is_none();
+                expected.knem_gone_since = expected.knem_gone_since.or(Some(at)).filter(|_| is_gone);
+            }
+            None => {}
+        }
+        for target in report.targets.iter_mut().filter(|target| target.reason == Reason::NoGpudirect) {
+            if self.targets(report.probe).any(|(name, record)| name == target.target && record.has_samples()) {
+                target.reason = Reason::GpudirectLost;
+            }
+        }
+    }
+
+    /// The expected ports that are down or gone.
+    fn review_ports(&mut self, ports: &[RdmaPort], settings: &Settings) -> Vec<(String, Obstacle)> {
+        let mut renamed = BTreeMap::new();
+        for port in ports.iter().filter(|port| port.kind == AdapterKind::Physical) {
+            let (identity, name) = (port.identity(), (port.device.clone(), port.port));
+            if port.is_active() == Some(true) || self.expected.ports.contains_key(&identity) {
+                // The same name with another identity is a card that was moved, or a software device made anew.
+                let is_seen = |known: &String| ports.iter().any(|port| port.identity() == *known);
+                self.expected.ports.retain(|known, old| *old != name || is_seen(known));
+                if let Some((old, number)) =
+                    self.expected.ports.insert(identity, name).filter(|(old, _)| *old != port.device)
+                {
+                    renamed.insert(format!("{old}:{number}"), port.target());
+                }
+            }
+        }
+        self.rename(Probe::RdmaLoopback, &renamed);
+
+        // Making a bond puts one device, at the first function's address, in the place of a card's functions.
+        let card = |identity: &str| identity.rsplit_once('.').map(|(card, _)| card.to_owned());
+        let bonded: Vec<_> = ports
+            .iter()
+            .filter(|port| port.kind == AdapterKind::Bond)
+            .filter_map(|port| card(&port.identity()))
+            .collect();
+        self.expected.ports.retain(|identity, (device, number)| {
+            settings.rdma.includes(device, *number) && card(identity).is_none_or(|card| !bonded.contains(&card))
+        });
+
+        let lacking = self.expected.ports.iter().filter_map(|(identity, (device, number))| {
+            let obstacle = match ports.iter().find(|port| port.identity() == *identity) {
+                Some(port) if port.is_active() == Some(false) => Reason::PortDown.because(port.describe_state()),
+                Some(_) => return None,
+                None => Reason::AdapterMissing.because(format_args!("{device} was there and is gone")),
+            };
+            Some((format!("{device}:{number}"), obstacle))
+        });
+        lacking.collect()
+    }
+
+    /// A renamed port keeps its baselines.
+    fn rename(&mut self, probe: Probe, renamed: &BTreeMap<String, String>) {
+        if let Some(records) = self.probes.get_mut(&probe).filter(|_| !renamed.is_empty()) {
+            let new_name = |target: &str| {
+                let ends: Vec<_> = target.split("->").map(|end| renamed.get(end).map_or(end, String::as_str)).collect();
+                ends.join("->")
+            };
+            *records =
+                std::mem::take(records).into_iter().map(|(target, record)| (new_name(&target), record)).collect();
+        }
+    }
+
+    /// From now on, whatever is absent is meant to be.
+    pub(super) fn accept_absences(&mut self) {
+        self.expected = Expectations::default();
+        let is_absence = |reason| {
+            matches!(reason, Reason::GpuLost | Reason::PortDown | Reason::AdapterMissing | Reason::GpudirectLost)
+        };
+        for records in self.probes.values_mut() {
+            records.retain(|_, record| {
+                record.planned && !record.failure.as_ref().is_some_and(|failure| is_absence(failure.latest.reason))
+            });
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! From the machine's state to a snapshot.
+
+use super::{Machine, Now, Tally};
+use crate::baseline::TargetRecord;
+use crate::diagnosis;
+use crate::model::{ALL, Outcome, Probe, ProbeStatus, Reason, Snapshot, Status};
+
+/// A result stays fresh for this many periods.
+const FRESH_PERIODS: u32 = 3;
+
+impl Machine {
+    pub fn snapshot(&self, now: Now) -> Snapshot {
+        self.snapshot_of(&self.settings.enabled_probes(), now, |probe, record| {
+            let timing = self.settings.timing(probe);
+            let age = match self.tallies.get(&probe).and_then(|tally| tally.last_run) {
+                // A port that has just gone down is news, not a lack of it.
+                Some(last_run) if probe.is_passive() && record.reason != Reason::Timeout => {
+                    Some(now.uptime.saturating_sub(last_run))
+                }
+                _ => record.measured_at.map(|at| at.distance(now.wall)),
+            };
+            age.is_some_and(|age| age <= timing.period * FRESH_PERIODS + timing.timeout)
+        })
+    }
+
+    pub(super) fn snapshot_of(
+        &self,
+        probes: &[Probe],
+        now: Now,
+        is_fresh: impl Fn(Probe, &TargetRecord) -> bool,
+    ) -> Snapshot {
+        let enabled: Vec<_> = probes.iter().copied().filter(|probe| self.is_enabled(*probe)).collect();
+        let findings = diagnosis::findings(&self.ledger, &self.sights, &enabled, now.wall);
+        let probes: Vec<_> =
+            probes.iter().map(|probe| self.probe_status(*probe, |record| is_fresh(*probe, record))).collect();
+        Snapshot {
+            status: Status::of(&probes, &findings),
+            findings,
+            probes,
+            node: self.ledger.node.clone(),
+            rdma_ports: if enabled.contains(&Probe::RdmaPorts) { self.sights.ports.clone() } else { Vec::new() },
+            knem: self.sights.knem().filter(|_| enabled.contains(&Probe::Knem)),
+            storage: self.storage.clone(),
+        }
+    }
+
+    fn probe_status(&self, probe: Probe, is_fresh: impl Fn(&TargetRecord) -> bool) -> ProbeStatus {
+        let enabled = self.is_enabled(probe);
+        let reason = if enabled { Reason::NotYetRun } else { Reason::Disabled };
+        let never_run = TargetRecord { planned: true, reason, ..TargetRecord::default() };
+        let records: Vec<_> = self.ledger.targets(probe).filter(|_| enabled).collect();
+        let mut listed = records.clone();
+        listed.retain(|(_, record)| {
+            record.planned || record.wrong_data.is_some() || record.confirmed_failure().is_some()
+        });
+        if listed.is_empty() {
+            listed.push((ALL, &never_run));
+        }
+        let reason = Reason::worst(listed.iter().map(|(_, record)| record.reason));
+        let readings = records.iter().flat_map(|(target, record)| {
+            probe.measures().iter().filter_map(|measure| record.reading(target, *measure, &self.settings.baseline))
+        });
+        let Tally { runs, device_time, .. } = self.tallies.get(&probe).cloned().unwrap_or_default();
+        ProbeStatus {
+            probe,
+            outcome: reason.outcome(),
+            reason,
+            fresh: listed.iter().all(|(_, record)| record.reason.outcome() == Outcome::Unsupported || is_fresh(record)),
+            targets: listed.iter().map(|(target, record)| record.status(target)).collect(),
+            readings: readings.collect(),
+            runs,
+            device_seconds: device_time.as_secs_f64(),
+        }
+    }
+}
