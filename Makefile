@@ -1,4 +1,4 @@
-.PHONY: run build test lint bench-baseline build-tools
+.PHONY: run build test test-lab lint bench-baseline bench-rdma build-tools
 
 ## Builds the exporter and runs it. Flags go in ARGS.
 run: build
@@ -9,13 +9,22 @@ build: build-tools
 
 ## Unit tests, and the simulated node with a real Prometheus and Alertmanager.
 test: build-tools
-	tests/tools/unpack prometheus prometheus-alertmanager
-	cargo test --workspace --locked -- --include-ignored --skip simulation::full
+	tests/tools/unpack prometheus prometheus-alertmanager prometheus-node-exporter
+	cargo test --workspace --locked -- --include-ignored --skip simulation::full --skip real_gpu
+
+IN_GUEST = cargo test --release --locked -p linkpulse --test lab \
+	--config "target.'cfg(all())'.runner = '$(CURDIR)/tests/lab/vm'" -- --test-threads=1
+
+## The release binary on a real kernel, in a QEMU guest.
+test-lab: build-tools
+	tests/lab/prepare
+	$(IN_GUEST)
 
 lint: build-tools target/tools/python/bin/ruff
 	tests/tools/unpack shellcheck
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy -p linkpulse --no-default-features --locked -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --no-deps --locked -p linkpulse-core
 	git grep -lE '^#!/(usr/bin/env bash|bin/sh)' | xargs target/tools/usr/bin/shellcheck
 	target/tools/python/bin/ruff check
@@ -25,8 +34,13 @@ lint: build-tools target/tools/python/bin/ruff
 bench-baseline: build-tools
 	cargo test --release --locked -p linkpulse-core --lib simulation::full -- --ignored --nocapture
 
+## rdma_loopback beside ib_write_bw, on Soft-RoCE in the guest.
+bench-rdma: build-tools
+	tests/lab/prepare
+	$(IN_GUEST) --ignored --nocapture beside_ib_write_bw
+
 build-tools:
-	@tests/tools/install gcc libc6-dev
+	@tests/tools/install gcc g++ libc6-dev cmake libclang-dev
 
 target/tools/python/bin/ruff:
 	tests/tools/install python3-venv

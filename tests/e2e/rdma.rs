@@ -251,6 +251,7 @@ fn counters_agree_with_node_exporter() {
     // Other trees can be compared by naming their roots.
     let roots = std::env::var("SYSFS_ROOTS").unwrap_or(node.path("sys").display().to_string());
     for root in roots.split(':') {
+        let _ = std::fs::remove_dir_all(node.path("state"));
         let exporter = Exporter::start(node.set("path.sysfs", root));
         exporter.wait_for_more_runs("rdma_ports", "ok", 1);
         let arguments = ["--collector.disable-defaults", "--collector.infiniband", "--path.sysfs", root];
