@@ -22,6 +22,7 @@
 //! | probe periodically and export metrics | [`Monitor`] |
 //! | run one probe and read its numbers | [`run_probe`] |
 //! | get one verdict on the node | [`Control::check`] |
+//! | see how the node is connected and set up | [`inventory`], [`doctor`] |
 //! | look at or change baselines | [`Control`] |
 //!
 //! Logs go to [`tracing`](https://docs.rs/tracing).
@@ -39,17 +40,21 @@ mod monitor;
 mod probes;
 mod store;
 mod sys;
+mod topology;
 mod worker;
 
-pub use baseline::{BaselineEntry, Selection};
+pub use baseline::{BaselineEntry, Reference, Selection};
+pub use diagnosis::{Remark, Standing};
 pub use metrics::Collector;
 pub use model::settings::{self, Settings};
 pub use model::{
-    AdapterKind, Cause, Conditions, Finding, Knem, Level, LinkLayer, Measure, NodeInfo, Outcome, Probe, ProbeReport,
-    ProbeStatus, RdmaPort, Reading, Reason, Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Timestamp,
-    Transport, Unit, Verdict,
+    AdapterKind, Cause, Conditions, Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Finding, Gid,
+    GpuCondition, GpuInfo, GpuLinks, Hop, Host, Iommu, KernelEvent, Knem, Level, LinkLayer, LinkState, Measure,
+    NicInfo, NodeInfo, NvLink, Outcome, PciDevice, PcieErrors, PcieLink, PortInfo, Probe, ProbeReport, ProbeStatus,
+    RdmaPort, Reading, Reason, Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Throttle, Timestamp,
+    Topology, Transport, Unit, Verdict,
 };
-pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, run_probe};
+pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, doctor, inventory, run_probe};
 pub use prometheus;
 pub use worker::{Workers, init};
 

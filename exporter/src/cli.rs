@@ -29,9 +29,18 @@ pub enum Command {
     /// Show, pin or forget baselines, with the exporter running or not
     #[command(subcommand)]
     Baseline(Baseline),
-    /// The node's topology
-    #[command(subcommand)]
-    Topo(Topo),
+    /// Show how GPUs and adapters are connected
+    Topo {
+        /// Read our JSON, a saved `nvidia-smi topo -m` or NCCL's topology XML; `-` is standard input
+        #[arg(long, value_name = "FILE")]
+        from: Option<PathBuf>,
+        #[command(flatten)]
+        output: Output,
+        #[command(subcommand)]
+        action: Option<Topo>,
+    },
+    /// Review whether this node is set up for fast collectives. Exits 1 if it finds a fault
+    Doctor(Output),
     /// Run an MPI command and say whether knem carried any of it. Exits 0 if so, 1 if not, 2 if it cannot tell
     Knem {
         /// Such as: mpirun -np 2 osu_latency
@@ -44,6 +53,16 @@ pub enum Command {
 pub enum Topo {
     /// Take the node as it is now for how it should be
     Accept,
+    /// Compare two topologies. Exits 0 if they are alike, 1 if not
+    Diff {
+        /// A file of any kind that `--from` reads, or `live` for this node
+        before: PathBuf,
+        /// Likewise
+        #[arg(default_value = "live")]
+        after: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
 }
 
 #[derive(Args)]
@@ -61,6 +80,9 @@ pub struct Check {
     /// How long to go on repeating a low reading; confirming one takes over five minutes by default
     #[arg(long, value_name = "DURATION", default_value = "8m", value_parser = linkpulse_core::settings::parse_duration)]
     pub timeout: Duration,
+    /// Judge against a good node's file from `baseline export`, and not by this node's own history
+    #[arg(long, value_name = "FILE")]
+    pub reference: Option<PathBuf>,
     #[command(flatten)]
     pub output: Output,
 }
@@ -80,6 +102,11 @@ pub enum Baseline {
         series: Series,
         /// The value with its unit, such as 430GB/s or 8us
         value: String,
+    },
+    /// Write this good node's topology and baselines, for `check --reference` and `baseline.reference`
+    Export {
+        /// Where to; standard output if left out
+        file: Option<PathBuf>,
     },
     /// Forget baselines and their verdicts, so that they are learned anew
     #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["all", "probe", "target", "measure"]))]

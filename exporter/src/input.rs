@@ -9,12 +9,19 @@ use anyhow::{Context, ensure};
 /// The file as UTF-8 with plain spaces and line feeds, whatever an editor or a browser made of it.
 pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes));
+    let read = File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
+        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= max_bytes, "{} is over the limit of {} KiB", path.display(), max_bytes >> 10);
     let text = plain(&decode(&bytes));
     ensure!(!text.contains('\0'), "{} is not a text file", path.display());
     Ok(text)
+}
+
+/// Reads a topology or a reference, and names the file in any error.
+pub fn parse<T>(path: &Path, parse: impl Fn(&str) -> Result<T, String>) -> anyhow::Result<T> {
+    const MAX_BYTES: u64 = 8 << 20;
+    parse(&read_text(path, MAX_BYTES)?).map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))
 }
 
 fn decode(bytes: &[u8]) -> String {

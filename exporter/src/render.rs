@@ -2,7 +2,8 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use linkpulse_core::{
-    BaselineEntry, Finding, Outcome, ProbeStatus, RdmaPort, Reading, Snapshot, Status, TargetStatus, Timestamp, Verdict,
+    BaselineEntry, Difference, Finding, Outcome, ProbeStatus, RdmaPort, Reading, Snapshot, Status, TargetStatus,
+    Timestamp, Verdict,
 };
 
 /// The verdict, the findings, the readings, and why anything was not measured.
@@ -26,13 +27,24 @@ pub fn snapshot(snapshot: &Snapshot) -> String {
         snapshot.rdma_ports.iter().map(port_row),
     ));
 
+    parts.push(differences(&snapshot.drift));
     parts.extend(snapshot.storage.error.iter().map(|error| format!("Baselines are not stored: {error}")));
     if snapshot.storage.damaged_files > 0 {
         parts.push("A damaged state file was set aside in the state directory.".to_owned());
     }
     parts.retain(|part| !part.is_empty());
-    // A status that came over HTTP is outside text.
-    parts.join("\n\n").replace(|c: char| c.is_control() && c != '\n', " ")
+    harmless(&parts.join("\n\n"))
+}
+
+/// What came from a file or over HTTP is outside text.
+pub fn harmless(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+pub fn differences(differences: &[Difference]) -> String {
+    let row =
+        |difference: &Difference| [difference.kind.to_string(), difference.device.clone(), difference.to_string()];
+    table(["DIFFERENCE", "DEVICE", "DETAIL"], 0..0, differences.iter().map(row))
 }
 
 fn headline(snapshot: &Snapshot) -> String {
@@ -51,13 +63,17 @@ fn headline(snapshot: &Snapshot) -> String {
 
 fn finding(finding: &Finding) -> String {
     let Finding { level, cause, device, evidence, action, first_seen, .. } = finding;
-    format!("{level}: {cause} on {device}, first seen {} ago\n  {evidence}\n  {action}", age(*first_seen))
+    let part = [("serial", &finding.serial), ("slot", &finding.slot)]
+        .map(|(name, value)| value.as_ref().map(|value| format!(", {name} {value}")));
+    let part: String = part.into_iter().flatten().collect();
+    format!("{level}: {cause} on {device}{part}, first seen {} ago\n  {evidence}\n  {action}", age(*first_seen))
 }
 
 fn reading_row(probe: &ProbeStatus, reading: &Reading) -> [String; 8] {
     let unit = reading.measure.unit();
     let progress = format!("{}/{}", reading.progress, reading.progress_needed);
     let verdict = match (reading.verdict, reading.progress) {
+        (Verdict::Learning, 0) if reading.sibling_ratio.is_some() => "-".to_owned(),
         (Verdict::Learning, _) => format!("learning {progress}"),
         (Verdict::Healthy, 0) => "healthy".to_owned(),
         (Verdict::Healthy, _) => format!("low, confirming {progress}"),
@@ -115,10 +131,10 @@ pub fn baselines(entries: &[BaselineEntry]) -> String {
 }
 
 /// Empty if there are no rows.
-fn table<const N: usize>(
-    header: [&str; N],
+pub fn table<Row: Into<comfy_table::Row>>(
+    header: impl Into<comfy_table::Row>,
     numeric: std::ops::Range<usize>,
-    rows: impl Iterator<Item = [String; N]>,
+    rows: impl Iterator<Item = Row>,
 ) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
@@ -131,7 +147,7 @@ fn table<const N: usize>(
     if table.is_empty() { String::new() } else { table.trim_fmt() }
 }
 
-fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
+pub fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     value.map_or_else(|| "-".to_owned(), show)
 }
 

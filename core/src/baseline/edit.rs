@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use super::target::{TargetRecord, Track};
+use super::{TargetRecord, Track};
 use crate::model::settings::Baseline as Rules;
 use crate::model::{ALL, Measure, Probe, Timestamp, Verdict};
 
@@ -91,6 +91,7 @@ impl Ledger {
             }
             Edit::Accept => {
                 self.accept_absences();
+                self.accepted.accept(|_| true);
                 Ok(Vec::new())
             }
             Edit::Reset(selection) => {
@@ -150,7 +151,6 @@ fn pin(record: &mut TargetRecord, measure: Measure, value: f64, at: Timestamp, r
     });
     let track = &mut record.tracks[index];
     track.series.pin(value, track.last.as_ref().map(|last| last.value), measure.unit(), at, rules);
-    track.baseline_conditions = None;
 }
 
 fn entry(probe: Probe, target: &str, track: &Track, rules: &Rules) -> BaselineEntry {
@@ -159,11 +159,11 @@ fn entry(probe: Probe, target: &str, track: &Track, rules: &Rules) -> BaselineEn
         probe,
         target: target.to_owned(),
         measure: track.measure,
-        size_bytes: track.last.as_ref().map(|last| last.setup.size_bytes),
+        size_bytes: track.last.as_ref().map(|last| last.setup.size_bytes).or(track.given_for_size),
         baseline: baseline.map(|baseline| baseline.value),
         margin: baseline.map(|baseline| baseline.margin(track.measure.unit(), rules)),
         since: baseline.map(|baseline| baseline.since),
         pinned: baseline.is_some_and(|baseline| baseline.pinned),
-        verdict: track.series.verdict(),
+        verdict: track.verdict(),
     }
 }

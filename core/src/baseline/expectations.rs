@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use crate::model::settings::Settings;
 use crate::model::{
-    AdapterKind, Obstacle, Probe, ProbeReport, RdmaPort, Reason, Seen, Survey, TargetReport, Timestamp,
+    AdapterKind, Obstacle, Probe, ProbeReport, RdmaPort, Reason, Seen, Survey, TargetReport, Timestamp, Topology,
+    rename_devices,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,18 @@ pub(crate) struct Expectations {
     ports: BTreeMap<String, (String, u8)>,
     has_had_knem: bool,
     pub knem_gone_since: Option<Timestamp>,
+}
+
+impl Expectations {
+    pub(super) fn expect_all_of(&mut self, topology: &Topology) {
+        self.gpus = topology.gpus.iter().map(|gpu| gpu.device().to_owned()).collect();
+        for nic in topology.nics.iter().filter(|nic| nic.kind == AdapterKind::Physical) {
+            let place = nic.pci.as_ref().map_or(nic.device(), |pci| &pci.address);
+            let active = nic.ports.iter().filter(|port| port.is_active == Some(true));
+            self.ports
+                .extend(active.map(|port| (format!("{place}/{}", port.port), (nic.device().to_owned(), port.port))));
+        }
+    }
 }
 
 impl Ledger {
@@ -46,10 +59,12 @@ impl Ledger {
                 let is_gone = expected.has_had_knem && knem.is_none();
                 expected.knem_gone_since = expected.knem_gone_since.or(Some(at)).filter(|_| is_gone);
             }
-            None => {}
+            Some(Seen::Topology(topology)) => self.accepted.observe(topology, &settings.rdma, at),
+            Some(Seen::KernelLog(logged)) => self.kernel_events.add(logged),
+            Some(Seen::Links(..)) | None => {}
         }
         for target in report.targets.iter_mut().filter(|target| target.reason == Reason::NoGpudirect) {
-            if self.targets(report.probe).any(|(name, record)| name == target.target && record.has_samples()) {
+            if self.targets(report.probe).any(|(name, record)| name == target.target && !record.tracks.is_empty()) {
                 target.reason = Reason::GpudirectLost;
             }
         }
@@ -61,17 +76,27 @@ impl Ledger {
         for port in ports.iter().filter(|port| port.kind == AdapterKind::Physical) {
             let (identity, name) = (port.identity(), (port.device.clone(), port.port));
             if port.is_active() == Some(true) || self.expected.ports.contains_key(&identity) {
-                // The same name with another identity is a card that was moved, or a software device made anew.
+                // A known name on a new identity is a card that was moved, or a software device made anew.
                 let is_seen = |known: &String| ports.iter().any(|port| port.identity() == *known);
-                self.expected.ports.retain(|known, old| *old != name || is_seen(known));
-                if let Some((old, number)) =
+                if !self.expected.ports.contains_key(&identity) {
+                    self.expected.ports.retain(|known, old| *old != name || is_seen(known));
+                }
+                if let Some((old, _)) =
                     self.expected.ports.insert(identity, name).filter(|(old, _)| *old != port.device)
                 {
-                    renamed.insert(format!("{old}:{number}"), port.target());
+                    renamed.insert(old, port.device.clone());
                 }
             }
         }
         self.rename(Probe::RdmaLoopback, &renamed);
+        // The repair counts at once, also while a job keeps the port from being measured.
+        for port in ports.iter().filter(|port| port.is_active() == Some(true)) {
+            for record in self.probes.values_mut().filter_map(|records| records.get_mut(&port.target())) {
+                record
+                    .failure
+                    .take_if(|failure| matches!(failure.latest.reason, Reason::PortDown | Reason::AdapterMissing));
+            }
+        }
 
         // Making a bond puts one device, at the first function's address, in the place of a card's functions.
         let card = |identity: &str| identity.rsplit_once('.').map(|(card, _)| card.to_owned());
@@ -85,10 +110,15 @@ impl Ledger {
         });
 
         let lacking = self.expected.ports.iter().filter_map(|(identity, (device, number))| {
+            // Names are handed out in order, so a dead adapter's may have gone to the next.
+            let is_taken = ports.iter().any(|port| {
+                port.device == *device && !port.identity().starts_with(identity.split('/').next().unwrap_or_default())
+            });
+            let device = identity.split('/').next().filter(|_| is_taken).unwrap_or(device);
             let obstacle = match ports.iter().find(|port| port.identity() == *identity) {
                 Some(port) if port.is_active() == Some(false) => Reason::PortDown.because(port.describe_state()),
                 Some(_) => return None,
-                None => Reason::AdapterMissing.because(format_args!("{device} was there and is gone")),
+                None => Reason::AdapterMissing.because(format_args!("{device} was there and is gone")).blaming(device),
             };
             Some((format!("{device}:{number}"), obstacle))
         });
@@ -98,12 +128,12 @@ impl Ledger {
     /// A renamed port keeps its baselines.
     fn rename(&mut self, probe: Probe, renamed: &BTreeMap<String, String>) {
         if let Some(records) = self.probes.get_mut(&probe).filter(|_| !renamed.is_empty()) {
-            let new_name = |target: &str| {
-                let ends: Vec<_> = target.split("->").map(|end| renamed.get(end).map_or(end, String::as_str)).collect();
-                ends.join("->")
-            };
-            *records =
-                std::mem::take(records).into_iter().map(|(target, record)| (new_name(&target), record)).collect();
+            let (moved, stayed): (Vec<_>, Vec<_>) =
+                std::mem::take(records).into_iter().partition(|(target, _)| rename_devices(target, renamed) != *target);
+            *records = stayed
+                .into_iter()
+                .chain(moved.into_iter().map(|(target, record)| (rename_devices(&target, renamed), record)))
+                .collect();
         }
     }
 

@@ -2,13 +2,20 @@
 
 mod edit;
 mod expectations;
+mod floor;
+mod kernel_events;
+mod latch;
 mod ledger;
+mod reference;
 mod series;
 mod target;
+mod track;
 
 pub(crate) use edit::Edit;
 pub use edit::{BaselineEntry, Selection};
 pub(crate) use ledger::Ledger;
+pub use reference::Reference;
 #[cfg(test)]
 pub(crate) use series::Series;
 pub(crate) use target::{Need, TargetRecord};
+pub(crate) use track::{Observation, Track};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::latch::Latch;
 use crate::model::settings::Baseline as Rules;
 use crate::model::units::median;
 use crate::model::{Timestamp, Unit, Verdict};
@@ -22,33 +23,17 @@ pub(crate) struct Series {
     /// Samples towards the first baseline, and afterwards towards a higher one.
     samples: Vec<f64>,
     sampled_at: Option<Timestamp>,
-    pub degraded_since: Option<Timestamp>,
-    /// Samples in a row that contradict the verdict.
-    streak: Option<Streak>,
+    pub degraded: Latch,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Baseline {
     pub value: f64,
     /// The scaled median absolute deviation, as a share of the value.
-    spread: f64,
+    pub spread: f64,
     pub since: Timestamp,
     /// Set by an operator, so it never moves.
     pub pinned: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Streak {
-    count: u32,
-    began_at: Timestamp,
-    counted_at: Timestamp,
-}
-
-impl Rules {
-    /// Whether two samples count as separate evidence. The allowance is for a wall clock that is being slewed.
-    pub(super) fn is_far_enough(&self, earlier: Timestamp, later: Timestamp) -> bool {
-        earlier.distance(later) >= self.confirm_interval.mul_f64(0.9)
-    }
 }
 
 impl Baseline {
@@ -67,7 +52,7 @@ impl Baseline {
         }
     }
 
-    fn is_low(&self, value: f64, unit: Unit, rules: &Rules) -> bool {
+    pub fn is_low(&self, value: f64, unit: Unit, rules: &Rules) -> bool {
         unit.shortfall(value, self.value) > self.margin(unit, rules)
     }
 }
@@ -91,23 +76,9 @@ impl Series {
         }
     }
 
-    /// Moves the verdict, once enough samples in a row and far enough apart have contradicted it.
     pub fn judge(&mut self, value: f64, unit: Unit, at: Timestamp, rules: &Rules) {
-        let Some(baseline) = &self.baseline else { return };
-        if baseline.is_low(value, unit, rules) == self.degraded_since.is_some() {
-            self.streak = None;
-            return;
-        }
-        let streak = match self.streak {
-            Some(streak) if !rules.is_far_enough(streak.counted_at, at) => return,
-            Some(streak) => Streak { count: streak.count.saturating_add(1), counted_at: at, ..streak },
-            None => Streak { count: 1, began_at: at, counted_at: at },
-        };
-        if streak.count < rules.confirmations {
-            self.streak = Some(streak);
-        } else {
-            self.streak = None;
-            self.degraded_since = self.degraded_since.xor(Some(streak.began_at));
+        if let Some(baseline) = &self.baseline {
+            self.degraded.observe(baseline.is_low(value, unit, rules), at, rules);
         }
     }
 
@@ -118,33 +89,21 @@ impl Series {
         let still_low = last.is_some_and(|last| baseline.is_low(last, unit, rules));
         *self = Self {
             baseline: Some(baseline),
-            degraded_since: self.degraded_since.filter(|_| still_low),
+            degraded: Latch::set_at(self.degraded.set_since.filter(|_| still_low)),
             ..Self::default()
         };
     }
 
-    pub fn acquit(&mut self) {
-        (self.degraded_since, self.streak) = (None, None);
-    }
-
     pub fn verdict(&self) -> Verdict {
-        match (&self.baseline, self.degraded_since) {
+        match (&self.baseline, self.degraded.set_since) {
             (None, _) => Verdict::Learning,
             (_, None) => Verdict::Healthy,
             _ => Verdict::Degraded,
         }
     }
 
-    pub fn is_confirming(&self) -> bool {
-        self.streak.is_some()
-    }
-
-    /// Samples had and needed for the next verdict.
-    pub fn progress(&self, rules: &Rules) -> (u32, u32) {
-        match self.baseline {
-            None => (self.samples.len() as u32, rules.samples),
-            Some(_) => (self.streak.map_or(0, |streak| streak.count), rules.confirmations),
-        }
+    pub fn samples_learned(&self) -> u32 {
+        self.samples.len() as u32
     }
 }
 
@@ -197,7 +156,7 @@ mod tests {
         let mut fed = Fed::steady();
         assert_eq!(fed.feed(5, 94.0, 60.0), Healthy);
         assert_eq!(fed.feed(1, 94.0, 60.0), Degraded);
-        assert_eq!(fed.series.degraded_since, Some(Timestamp(180.0)));
+        assert_eq!(fed.series.degraded.set_since, Some(Timestamp(180.0)));
         assert_eq!(fed.feed(5, 96.0, 60.0), Degraded);
         assert_eq!(fed.feed(1, 96.0, 60.0), Healthy);
     }

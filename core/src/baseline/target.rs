@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::series::Series;
+use super::floor::Floors;
+use super::track::{Observation, Track};
 use crate::model::settings::Baseline as Rules;
 use crate::model::{
-    Conditions, Measure, Obstacle, Outcome, Probe, Reading, Reason, Sample, Setup, TargetReport, TargetStatus,
-    Timestamp, Verdict,
+    Measure, Obstacle, Outcome, Probe, Reading, Reason, Sample, TargetReport, TargetStatus, Timestamp, Verdict,
 };
 
 const FAILURES_TO_CONFIRM: u32 = 3;
@@ -33,6 +33,9 @@ pub(crate) struct TargetRecord {
     pub reason: Reason,
     pub reason_since: Option<Timestamp>,
     pub detail: String,
+    pub culprit: Option<String>,
+    /// Measured only to find the part behind a slowdown.
+    pub follow_up: bool,
     pub measured_at: Option<Timestamp>,
     pub failure: Option<Incident>,
     /// Its count is of the clean runs since.
@@ -49,25 +52,6 @@ pub(crate) struct Incident {
     pub latest: Obstacle,
 }
 
-/// A series with what identifies it and its last sample.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Track {
-    pub measure: Measure,
-    /// `None` for a baseline that was pinned before any sample; the first sample adopts it.
-    pub last: Option<Observation>,
-    pub series: Series,
-    /// The circumstances when the baseline was first judged against or learned.
-    pub baseline_conditions: Option<Conditions>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Observation {
-    pub value: f64,
-    pub at: Timestamp,
-    pub setup: Setup,
-    pub conditions: Conditions,
-}
-
 impl Default for TargetRecord {
     fn default() -> Self {
         Self {
@@ -75,6 +59,8 @@ impl Default for TargetRecord {
             reason: Reason::NotYetRun,
             reason_since: None,
             detail: String::new(),
+            culprit: None,
+            follow_up: false,
             measured_at: None,
             failure: None,
             wrong_data: None,
@@ -83,24 +69,32 @@ impl Default for TargetRecord {
     }
 }
 
-impl Track {
-    pub fn new(measure: Measure) -> Self {
-        Self { measure, last: None, series: Series::default(), baseline_conditions: None }
-    }
-}
-
 impl TargetRecord {
-    pub fn record(&mut self, probe: Probe, report: &TargetReport, at: Timestamp, rules: &Rules) {
+    /// `siblings` gives the latest values of a sample's class.
+    pub fn record(
+        &mut self,
+        probe: Probe,
+        report: &TargetReport,
+        at: Timestamp,
+        rules: &Rules,
+        siblings: impl Fn(&Sample) -> Vec<f64>,
+    ) {
         if self.reason != report.reason {
             self.reason_since = Some(at);
         }
         self.reason = report.reason;
         self.detail.clone_from(&report.detail);
+        self.culprit.clone_from(&report.culprit);
+        self.follow_up = report.follow_up;
         match report.reason.outcome() {
+            // The liveness write has worked.
+            _ if report.reason == Reason::PortBusy => {
+                drop(self.failure.take_if(|failure| failure.latest.reason != Reason::GpudirectLost))
+            }
             // A job that takes the node neither mends nor worsens anything.
             Outcome::Skipped => {}
             Outcome::Unsupported => self.failure = None,
-            Outcome::Failed => self.record_failure(report.reason.because(&report.detail), at, rules),
+            Outcome::Failed => self.record_failure(report.obstacle(), at, rules),
             Outcome::Ok => {
                 // A passive probe leaves nothing that is worth a write to the disk.
                 self.measured_at = Some(at).filter(|_| !probe.is_passive());
@@ -111,7 +105,14 @@ impl TargetRecord {
                     incident.count >= rules.confirmations
                 });
                 for sample in &report.samples {
-                    self.record_sample(probe, sample, &report.conditions, at, rules);
+                    let floors = Floors::of(probe, sample, siblings(sample));
+                    let Sample { measure, value, setup, class, .. } = sample.clone();
+                    self.record_sample(
+                        probe,
+                        measure,
+                        Observation { value, at, setup, class, floors, conditions: report.conditions.clone() },
+                        rules,
+                    );
                 }
             }
         }
@@ -133,21 +134,16 @@ impl TargetRecord {
         }
     }
 
-    fn record_sample(&mut self, probe: Probe, sample: &Sample, conditions: &Conditions, at: Timestamp, rules: &Rules) {
-        let Sample { measure, value, setup } = sample.clone();
-        let known = self
-            .tracks
-            .iter()
-            .position(|track| track.measure == measure && track.last.as_ref().is_none_or(|last| last.setup == setup));
+    fn record_sample(&mut self, probe: Probe, measure: Measure, sample: Observation, rules: &Rules) {
+        let known = self.tracks.iter().position(|track| track.takes(measure, &sample.setup));
         let mut track = known.map_or_else(|| Track::new(measure), |index| self.tracks.remove(index));
-        if probe.can_degrade() {
-            track.series.judge(value, measure.unit(), at, rules);
+        if !self.follow_up {
+            if probe.can_degrade() {
+                track.judge(&sample, rules);
+            }
+            track.learn(&sample, rules);
         }
-        track.series.learn(value, measure.unit(), at, rules);
-        if track.series.baseline.is_some() {
-            track.baseline_conditions.get_or_insert_with(|| conditions.clone());
-        }
-        track.last = Some(Observation { value, at, setup, conditions: conditions.clone() });
+        track.last = Some(sample);
         self.tracks.insert(0, track);
 
         let mut kept = 0;
@@ -163,13 +159,20 @@ impl TargetRecord {
 
     /// Just measured, and within the margin of a baseline.
     pub fn is_proven_healthy(&self) -> bool {
-        let mut series = self.sampled().map(|track| &track.series);
         self.reason == Reason::Measured
-            && series.all(|series| series.verdict() == Verdict::Healthy && !series.is_confirming())
+            && self.sampled().all(|track| track.verdict() == Verdict::Healthy && !track.is_confirming())
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.sampled().any(|track| track.verdict() == Verdict::Degraded)
+    }
+
+    pub fn looks_low(&self, rules: &Rules) -> bool {
+        self.sampled().any(|track| track.looks_low(rules))
     }
 
     pub fn acquit(&mut self) {
-        self.tracks.iter_mut().for_each(|track| track.series.acquit());
+        self.tracks.iter_mut().for_each(Track::acquit);
     }
 
     /// The tracks that the last successful run fed.
@@ -201,10 +204,8 @@ impl TargetRecord {
             // The survey alone shows these, so their repair is seen at once.
             (GpuLost | PortDown | AdapterMissing, _) => Need::Gap,
             (_, Outcome::Failed) => Need::Backoff(failures.saturating_sub(FAILURES_TO_CONFIRM)),
-            _ if self.wrong_data.is_some() || self.sampled().any(|track| track.series.is_confirming()) => {
-                Need::Confirming
-            }
-            _ if self.sampled().any(|track| track.series.verdict() == Verdict::Learning) => Need::Learning,
+            _ if self.wrong_data.is_some() || self.sampled().any(|track| track.is_confirming()) => Need::Confirming,
+            _ if self.sampled().any(|track| track.verdict() == Verdict::Learning) && !self.follow_up => Need::Learning,
             _ => Need::Routine,
         }
     }
@@ -221,23 +222,7 @@ impl TargetRecord {
     }
 
     pub fn reading(&self, target: &str, measure: Measure, rules: &Rules) -> Option<Reading> {
-        let Track { last, series, .. } = self.current(measure)?;
-        let last = last.as_ref()?;
-        let baseline = series.baseline.as_ref().map(|baseline| baseline.value);
-        let (progress, progress_needed) = series.progress(rules);
-        Some(Reading {
-            target: target.to_owned(),
-            measure,
-            value: last.value,
-            baseline,
-            ratio: baseline.map(|baseline| measure.unit().ratio(last.value, baseline)),
-            verdict: series.verdict(),
-            progress,
-            progress_needed,
-            measured_at: last.at,
-            size_bytes: last.setup.size_bytes,
-            conditions: last.conditions.clone(),
-        })
+        self.current(measure)?.reading(target, rules)
     }
 }
 
@@ -257,7 +242,7 @@ mod tests {
         fn feed(&mut self, times: usize, report: &TargetReport) {
             for _ in 0..times {
                 self.2 += 60.0;
-                self.0.record(self.1, report, Timestamp(self.2), &Rules::default());
+                self.0.record(self.1, report, Timestamp(self.2), &Rules::default(), |_| Vec::new());
             }
         }
 

@@ -1,85 +1,86 @@
-//! From what was measured to findings that name a part and the next thing to do.
+//! From readings and drift to findings that name a part and the next thing to do. Pure.
 
 mod advice;
+mod doctor;
+mod failures;
 mod sights;
+mod slowdowns;
+mod standing;
 
 use std::cmp::Reverse;
 
+pub(crate) use doctor::review;
+pub use doctor::{Remark, Standing};
 pub(crate) use sights::Sights;
 
-use crate::baseline::{Ledger, TargetRecord};
-use crate::model::{Cause, Finding, Probe, Reason, Timestamp};
+use crate::baseline::Ledger;
+use crate::model::settings::Baseline as Rules;
+use crate::model::{Cause, Finding, Probe, Timestamp, Topology, text};
 
-/// Worst first, and one for each cause and device however many probes show it.
-pub(crate) fn findings(ledger: &Ledger, sights: &Sights, probes: &[Probe], now: Timestamp) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for &probe in probes {
-        for (target, record) in ledger.targets(probe) {
-            findings.extend(of_target(probe, target, record));
+/// The device of a finding about the whole machine.
+const NODE: &str = "node";
+
+/// Everything that a diagnosis may draw on.
+pub(crate) struct Evidence<'a> {
+    pub ledger: &'a Ledger,
+    pub sights: &'a Sights,
+    pub rules: &'a Rules,
+    pub now: Timestamp,
+}
+
+impl Evidence<'_> {
+    /// What `probes` show, worst first, and one for each cause and device however many show it.
+    pub fn findings(&self, probes: &[Probe]) -> Vec<Finding> {
+        let standing = standing::findings(self);
+        let mut findings = [slowdowns::findings(self, &standing), failures::findings(self), standing].concat();
+        findings.retain(|finding| probes.contains(&finding.probe));
+        findings.sort_by(|a, b| (a.cause, &a.device, Reverse(a.level)).cmp(&(b.cause, &b.device, Reverse(b.level))));
+        findings.dedup_by(|later, kept| {
+            let is_same = (later.cause, &later.device) == (kept.cause, &kept.device);
+            if is_same && later.first_seen < kept.first_seen {
+                kept.first_seen = later.first_seen;
+            }
+            is_same
+        });
+        findings.sort_by_key(|finding| Reverse(finding.level));
+        findings
+    }
+
+    pub fn finding(
+        &self,
+        cause: Cause,
+        probe: Probe,
+        device: &str,
+        first_seen: Timestamp,
+        evidence: impl ToString,
+    ) -> Finding {
+        let (level, action) = advice::of(cause);
+        let (serial, slot) = self.ledger.accepted.part(crate::model::devices_of(device).next().unwrap_or(device));
+        let evidence = text::one_line(&evidence.to_string());
+        Finding {
+            cause,
+            device: device.to_owned(),
+            serial,
+            slot,
+            level,
+            probe,
+            first_seen,
+            evidence,
+            action: action.to_owned(),
         }
     }
-    findings.extend(sights.flapping(now).map(|(port, since)| {
-        finding(
-            Cause::PortFlapping,
-            Probe::RdmaPorts,
-            port,
-            since,
-            "it has gone down three times within an hour".to_owned(),
-        )
-    }));
-    findings.extend(ledger.expected.knem_gone_since.map(|since| {
-        finding(
-            Cause::KnemMissing,
-            Probe::Knem,
-            "knem",
-            since,
-            "the module was loaded before, and now is not".to_owned(),
-        )
-    }));
-    findings.retain(|finding| probes.contains(&finding.probe));
-    findings.sort_by_key(|finding| (Reverse(finding.level), finding.cause, finding.device.clone()));
-    findings.dedup_by(|a, b| (a.cause, &a.device, &a.evidence) == (b.cause, &b.device, &b.evidence));
-    findings
+
+    fn topology(&self) -> Option<&Topology> {
+        self.sights.topology.as_deref()
+    }
 }
 
-fn finding(cause: Cause, probe: Probe, device: &str, first_seen: Timestamp, evidence: String) -> Finding {
-    let (level, action) = advice::of(cause);
-    Finding { cause, device: device.to_owned(), level, probe, first_seen, evidence, action: action.to_owned() }
-}
-
-fn of_target(probe: Probe, target: &str, record: &TargetRecord) -> Vec<Finding> {
-    let finding = |cause, first_seen, evidence| finding(cause, probe, target, first_seen, evidence);
-    let wrong_data = record
-        .wrong_data
-        .iter()
-        .map(|incident| finding(Cause::WrongData, incident.since, incident.latest.detail.clone()));
-    let failing = record.confirmed_failure().map(|failure| {
-        let (reason, detail) = (failure.latest.reason, failure.latest.detail.clone());
-        match reason {
-            Reason::GpuLost => finding(Cause::GpuLost, failure.since, detail),
-            Reason::AdapterMissing => finding(Cause::AdapterMissing, failure.since, detail),
-            Reason::PortDown => finding(Cause::PortDown, failure.since, detail),
-            Reason::GpudirectLost => finding(Cause::GpudirectLost, failure.since, detail),
-            _ => finding(Cause::ProbeFailing, failure.since, format!("{probe} keeps failing with {reason}: {detail}")),
-        }
-    });
-    let hindered = match record.reason {
-        Reason::MemlockTooLow => Some(Cause::MemlockTooLow),
-        Reason::NoDeviceAccess => Some(Cause::AdapterInaccessible),
-        _ => None,
-    };
-    let hindered = hindered
-        .filter(|_| record.planned)
-        .zip(record.reason_since)
-        .map(|(cause, since)| finding(cause, since, record.detail.clone()));
-    let slow = probe.measures().iter().filter_map(|measure| {
-        let track = record.current(*measure)?;
-        let evidence = format!(
-            "{measure} is {} against a baseline of {}",
-            measure.unit().format(track.last.as_ref()?.value),
-            measure.unit().format(track.series.baseline.as_ref()?.value),
-        );
-        Some(finding(Cause::UnexplainedSlowdown, track.series.degraded_since?, evidence))
-    });
-    wrong_data.chain(failing).chain(hindered).chain(slow).collect()
+/// The probes that can tell which part is behind a confirmed drop of this one.
+pub(crate) fn follow_ups(probe: Probe) -> &'static [Probe] {
+    match probe {
+        Probe::Allreduce | Probe::PeerCopy => &[Probe::Topology, Probe::GpuLinks, Probe::Pcie, Probe::PeerCopy],
+        Probe::Pcie => &[Probe::Topology, Probe::RdmaLoopback],
+        Probe::RdmaLoopback => &[Probe::Topology, Probe::Pcie],
+        _ => &[],
+    }
 }

@@ -1,18 +1,26 @@
 //! What the passive probes last saw. None of it outlives the process.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use crate::model::{AdapterKind, Knem, Probe, ProbeReport, RdmaPort, Seen, Timestamp};
+use super::standing::{self, Oddity, RECENT};
+use crate::model::{
+    AdapterKind, Cause, GpuLinks, Knem, Level, PcieErrors, Probe, ProbeReport, RdmaPort, Seen, Timestamp, Topology,
+};
 
 const FLAPS: usize = 3;
-const FLAP_WINDOW: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(crate) struct Sights {
     pub ports: Vec<RdmaPort>,
     /// When each port's last few link-downs were noticed, oldest first.
     link_downs: BTreeMap<String, Vec<Timestamp>>,
+    pub topology: Option<Box<Topology>>,
+    /// What is wrong in that topology, and since when.
+    oddities: Vec<(Oddity, Timestamp)>,
+    pub gpu_links: Vec<GpuLinks>,
+    pub pcie_errors: Vec<PcieErrors>,
+    /// Error counters that have risen within the last hour, and when they last did.
+    rises: Vec<(Oddity, Timestamp)>,
     knem: Option<Knem>,
     own_knem_requests: u64,
 }
@@ -25,8 +33,65 @@ impl Sights {
         match &report.seen {
             Some(Seen::RdmaPorts(ports)) if report.probe == Probe::RdmaPorts => self.note_ports(ports, at),
             Some(Seen::Knem(knem)) => self.knem.clone_from(knem),
+            Some(Seen::Topology(topology)) => {
+                let since = |oddity: &Oddity| {
+                    self.oddities.iter().find(|(old, _)| old == oddity).map_or(at, |(_, since)| *since)
+                };
+                self.oddities =
+                    standing::oddities(topology).into_iter().map(|oddity| (oddity.clone(), since(&oddity))).collect();
+                self.topology = Some(topology.clone());
+            }
+            Some(Seen::Links(gpus, pcie)) => self.note_links(gpus, pcie, at),
             _ => {}
         }
+    }
+
+    /// What a counter held when it was first read is history, and no finding.
+    fn note_links(&mut self, gpus: &[GpuLinks], pcie: &[PcieErrors], at: Timestamp) {
+        let mut risen = Vec::new();
+        for gpu in gpus {
+            let failures = |gpu: &GpuLinks| {
+                gpu.nvlink_errors.get("recovery_failed").or(gpu.nvlink_errors.get("recovery")).copied()
+            };
+            if self
+                .gpu_links
+                .iter()
+                .any(|old| old.device == gpu.device && failures(old).is_some() && failures(gpu) > failures(old))
+            {
+                risen.push((Cause::NvlinkErrors, Level::Warning, &gpu.device, "an NVLink has had to be retrained"));
+            }
+        }
+        for errors in pcie.iter().filter(|_| !self.pcie_errors.is_empty()) {
+            let old = self.pcie_errors.iter().find(|old| old.device == errors.device).cloned().unwrap_or_default();
+            if errors.fatal > old.fatal || errors.nonfatal > old.nonfatal {
+                risen.push((Cause::PcieErrors, Level::Warning, &errors.device, "AER has counted uncorrectable errors"));
+            } else if errors.correctable > old.correctable {
+                risen.push((Cause::PcieErrors, Level::Info, &errors.device, "AER has counted correctable errors"));
+            }
+        }
+        for (cause, level, device, evidence) in risen {
+            let rise = Oddity {
+                cause,
+                level,
+                probe: Probe::GpuLinks,
+                device: self.device_name(device).to_owned(),
+                evidence: evidence.to_owned(),
+            };
+            self.rises.retain(|(old, _)| *old != rise);
+            self.rises.push((rise, at));
+        }
+        self.rises.retain(|(_, last)| last.distance(at) < RECENT);
+        (self.gpu_links, self.pcie_errors) = (gpus.to_vec(), pcie.to_vec());
+    }
+
+    pub(super) fn oddities(&self) -> impl Iterator<Item = (&Oddity, Timestamp)> {
+        self.oddities.iter().chain(&self.rises).map(|(oddity, since)| (oddity, *since))
+    }
+
+    /// An adapter's kernel name, given its address. Any other address stays.
+    pub(super) fn device_name<'a>(&'a self, address: &'a str) -> &'a str {
+        let mut endpoints = self.topology.iter().flat_map(|topology| topology.endpoints());
+        endpoints.find(|(_, pci)| pci.address == address).map_or(address, |(name, _)| name)
     }
 
     fn note_ports(&mut self, ports: &[RdmaPort], at: Timestamp) {
@@ -45,7 +110,7 @@ impl Sights {
     /// The ports that are flapping, with since when. An old flap does not keep a node under suspicion.
     pub(super) fn flapping(&self, now: Timestamp) -> impl Iterator<Item = (&str, Timestamp)> {
         let full = self.link_downs.iter().filter(|(_, times)| times.len() == FLAPS);
-        full.map(|(port, times)| (port.as_str(), times[0])).filter(move |(_, first)| first.distance(now) < FLAP_WINDOW)
+        full.map(|(port, times)| (port.as_str(), times[0])).filter(move |(_, first)| first.distance(now) < RECENT)
     }
 
     pub fn knem(&self) -> Option<Knem> {

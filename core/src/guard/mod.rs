@@ -92,7 +92,7 @@ fn idle(gpu: &Gpu, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
 }
 
 fn about(gpu: &Gpu, reason: Reason, detail: &str) -> Obstacle {
-    reason.because(format_args!("GPU {}: {detail}", gpu.address))
+    reason.because(format_args!("GPU {}: {detail}", gpu.address)).blaming(&gpu.address)
 }
 
 #[cfg(test)]
@@ -110,7 +110,7 @@ mod tests {
     }
 
     fn objection(part: Part, survey: &Survey, own: OwnWork) -> Option<Reason> {
-        let subject = Subject { target: String::new(), part };
+        let subject = Subject::new(String::new(), part);
         admit(&subject, survey, &Guard::default(), own).err().map(|obstacle| obstacle.reason)
     }
 

@@ -9,7 +9,7 @@ pub(super) fn declare(metrics: &mut Catalogue) {
     node(metrics);
     runs(metrics);
     verdicts(metrics);
-    for &probe in Probe::ALL {
+    for &probe in Probe::ALL.iter().filter(|probe| **probe != Probe::PeerCopy) {
         for &measure in probe.measures() {
             values(metrics, probe, measure);
         }
@@ -95,7 +95,9 @@ fn verdicts(metrics: &mut Catalogue) {
     let mut per_reading = |name, help, value: fn(&Reading) -> Option<f64>| {
         metrics.add(name, &["probe", "target", "measure"], help, move |snapshot, emit| {
             for (probe, reading) in readings(snapshot) {
-                if let Some(value) = value(reading) {
+                if let Some(value) =
+                    value(reading).filter(|value| probe != Probe::PeerCopy || name == "baseline_ratio" || *value == 1.0)
+                {
                     emit(&[probe.code(), &reading.target, reading.measure.code()], value);
                 }
             }
@@ -106,16 +108,26 @@ fn verdicts(metrics: &mut Catalogue) {
         "The last reading against its baseline: 1 is as good, lower is worse, for latency too.",
         |reading| reading.ratio,
     );
-    per_reading("degraded", "1 once a reading is confirmed to be worse than its baseline.", |reading| {
-        Some((reading.verdict == Verdict::Degraded).into())
+    per_reading("hardware_ratio", "The last reading as a share of its narrowest link's rate.", |reading| {
+        reading.hardware_ratio
     });
+    per_reading(
+        "below_floor",
+        "1 once a reading is confirmed to be too low for its link or beside its siblings.",
+        |reading| reading.hardware_ratio.or(reading.sibling_ratio).map(|_| reading.below_floor.into()),
+    );
+    per_reading(
+        "degraded",
+        "1 once a reading is confirmed to be worse than its baseline, or below a floor.",
+        |reading| Some((reading.verdict == Verdict::Degraded).into()),
+    );
     metrics.add(
         "reading_timestamp_seconds",
         &["probe", "target"],
         "When the target was last measured. Its readings stay exported until the next time.",
         |snapshot, emit| {
             let mut latest = BTreeMap::new();
-            for (probe, reading) in readings(snapshot) {
+            for (probe, reading) in readings(snapshot).filter(|(probe, _)| *probe != Probe::PeerCopy) {
                 let at: &mut f64 = latest.entry([probe.code(), &reading.target]).or_default();
                 *at = at.max(reading.measured_at.unix_seconds());
             }
@@ -158,8 +170,13 @@ fn values(metrics: &mut Catalogue, probe: Probe, measure: Measure) {
     add("baseline_", format!("The {words} that {probe} expects."), |reading| reading.baseline);
 }
 
+/// Pairs of GPUs grow as the square, so they have series only for their ratio and for what is wrong.
 fn targets(snapshot: &Snapshot) -> impl Iterator<Item = (Probe, &TargetStatus)> {
-    snapshot.probes.iter().flat_map(|probe| probe.targets.iter().map(|target| (probe.probe, target)))
+    snapshot.probes.iter().flat_map(|probe| probe.targets.iter().map(|target| (probe.probe, target))).filter(
+        |(probe, target)| {
+            *probe != Probe::PeerCopy || target.outcome == Outcome::Failed || target.failing || target.wrong_data
+        },
+    )
 }
 
 fn readings(snapshot: &Snapshot) -> impl Iterator<Item = (Probe, &Reading)> {

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod knem;
+mod links;
 mod rdma;
 
 use std::sync::{Arc, LazyLock};
@@ -50,6 +51,7 @@ impl prometheus::core::Collector for Collector {
 static METRICS: LazyLock<Vec<Metric>> = LazyLock::new(|| {
     let mut catalogue = Catalogue::default();
     catalogue::declare(&mut catalogue);
+    links::declare(&mut catalogue);
     rdma::declare(&mut catalogue);
     knem::declare(&mut catalogue);
     catalogue.0

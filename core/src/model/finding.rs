@@ -10,6 +10,10 @@ pub struct Finding {
     pub cause: Cause,
     /// The device or target at fault.
     pub device: String,
+    /// The serial number on its board, where it is known.
+    pub serial: Option<String>,
+    /// The name of its slot, where it is known.
+    pub slot: Option<String>,
     /// How much it matters.
     pub level: Level,
     /// The probe that showed it.
@@ -43,20 +47,70 @@ codes! {
         WrongData,
         /// A GPU has left the bus, or the driver has lost it.
         GpuLost,
+        /// A GPU has fewer NVLinks up than it had, or than its siblings have.
+        NvlinkDown,
+        /// An NVLink or NVSwitch has failed within the last hour.
+        NvlinkErrors,
+        /// The NVSwitch fabric does not work.
+        FabricFault,
+        /// A GPU's clocks or power limit are down.
+        GpuThrottled,
+        /// A PCIe link runs slower or narrower than it did, or than it can.
+        PcieDowntrained,
+        /// A PCIe link has had errors within the last hour.
+        PcieErrors,
+        /// A bridge sends peer traffic through the root complex.
+        AcsRedirect,
+        /// The IOMMU translates the devices' transfers.
+        IommuTranslating,
+        /// A GPU can no longer reach another's memory.
+        PeerAccessLost,
+        /// An adapter's driver has reported trouble within the last hour.
+        AdapterError,
         /// An RDMA adapter that has been up is gone.
         AdapterMissing,
         /// An RDMA port that has been up is down.
         PortDown,
         /// An RDMA port has gone down several times in the last hour.
         PortFlapping,
+        /// A port is linked at a lower rate than it was, or than its siblings are.
+        PortSlow,
+        /// A port's RoCE GID has another index.
+        GidMoved,
         /// An adapter could reach GPU memory before, and now cannot.
         GpudirectLost,
         /// The process may not lock enough memory for RDMA.
         MemlockTooLow,
+        /// NCCL fails, and `/dev/shm` is small.
+        ShmTooSmall,
         /// The process cannot open an RDMA adapter.
         AdapterInaccessible,
         /// The knem module was loaded before, and now is not.
         KnemMissing,
+        /// Something else differs from the accepted topology.
+        TopologyChanged,
+        /// The allreduce slowed when NCCL's settings changed.
+        NcclSettingChanged,
+        /// The allreduce slowed when NCCL took another transport.
+        TransportFallback,
+        /// A transfer slowed when a GPU was replaced.
+        ReplacementSlower,
+        /// A transfer slowed when NCCL or the driver changed.
+        SoftwareRegression,
+        /// What is slow has one GPU in common.
+        SlowGpu,
+        /// Only the way between two devices is slow.
+        SlowPair,
+        /// Every device behind one PCIe switch is slow.
+        SlowPcieSwitch,
+        /// One adapter is slow.
+        SlowAdapter,
+        /// Two ports are slow to each other, and fine alone.
+        SlowCable,
+        /// A reading is far below its link rate, and the evidence names no cause.
+        BelowHardware,
+        /// The reference has something that was not measured here.
+        Unmeasured,
         /// A probe has failed several times in a row.
         ProbeFailing,
         /// A measurement is below its baseline and the evidence names no cause.

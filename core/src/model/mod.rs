@@ -3,6 +3,7 @@
 mod finding;
 mod knem;
 mod outcome;
+mod pci;
 mod probe;
 mod rdma;
 mod report;
@@ -10,20 +11,28 @@ pub mod settings;
 mod snapshot;
 mod survey;
 pub(crate) mod text;
+mod topology;
 pub(crate) mod units;
 
 pub use finding::{Cause, Finding, Level};
 pub use knem::Knem;
 pub(crate) use outcome::Obstacle;
 pub use outcome::{Outcome, Reason};
+pub use pci::{Hop, Iommu, LinkState, PciDevice, PcieLink};
+pub(crate) use pci::{PciPlace, is_address};
 pub use probe::{Measure, Probe};
 #[cfg(feature = "rdma")]
 pub(crate) use rdma::PACKET_COUNTERS;
 pub use rdma::{AdapterKind, LinkLayer, RdmaPort};
-pub(crate) use report::{ALL, Seen, Setup};
-pub use report::{Conditions, ProbeReport, Sample, TargetReport, Transport};
+pub(crate) use report::{ALL, LoggedEvents, Seen, Setup, devices_of, rename_devices};
+pub use report::{Conditions, GpuCondition, ProbeReport, Sample, TargetReport, Throttle, Transport};
 pub use snapshot::{NodeInfo, ProbeStatus, Reading, Snapshot, Status, Storage, TargetStatus, Verdict};
-pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, PciPlace, PortPath, Subject, Survey};
+pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, PortPath, Subject, Survey};
+pub(crate) use topology::SWITCH;
+pub use topology::{
+    Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Gid, GpuInfo, GpuLinks, Host, KernelEvent,
+    NicInfo, NvLink, PcieErrors, PortInfo, Topology,
+};
 pub use units::{Timestamp, Unit};
 
 /// Declares an enum of stable snake_case codes, spelt alike in JSON, labels, logs and flags.
@@ -48,4 +57,4 @@ macro_rules! codes {
         }
     };
 }
-use codes;
+pub(crate) use codes;

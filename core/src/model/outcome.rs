@@ -26,7 +26,7 @@ codes! {
         Measured,
         /// The node has no GPU.
         NoGpu,
-        /// An allreduce over one GPU crosses no link.
+        /// One GPU has no link to another.
         SingleGpu,
         /// The node has no RDMA adapter.
         NoAdapter,
@@ -40,6 +40,8 @@ codes! {
         NoKnem,
         /// This user may not open the knem device.
         KnemForbidden,
+        /// The kernel log is absent, or this user may not read it.
+        NoKernelLog,
         /// The program was built without this probe.
         NotBuilt,
         /// The probe has not had its first turn.
@@ -111,6 +113,7 @@ impl Reason {
             | NoGpudirect
             | NoKnem
             | KnemForbidden
+            | NoKernelLog
             | NotBuilt => Outcome::Unsupported,
             NotYetRun | Disabled | DriverMissing | LibraryMissing | GpuBusy | GpuStateUnknown | MigEnabled
             | ExclusiveMode | PortBusy | MemlockTooLow | NoDeviceAccess | NoGid | JobArrived | OtherProbeRunning
@@ -127,7 +130,7 @@ impl Reason {
     }
 
     pub(crate) fn because(self, detail: impl Display) -> Obstacle {
-        Obstacle { reason: self, detail: text::one_line(&detail.to_string()) }
+        Obstacle { reason: self, detail: text::one_line(&detail.to_string()), culprit: None }
     }
 }
 
@@ -136,9 +139,15 @@ impl Reason {
 pub(crate) struct Obstacle {
     pub reason: Reason,
     pub detail: String,
+    /// The one device that is to blame, where the target has several.
+    pub culprit: Option<String>,
 }
 
 impl Obstacle {
+    pub fn blaming(self, device: &str) -> Self {
+        Self { culprit: Some(device.to_owned()), ..self }
+    }
+
     /// For `map_err` on a system call.
     pub fn system<E: Display>(doing: &str) -> impl Fn(E) -> Self {
         move |error| Reason::SystemError.because(format_args!("cannot {doing}: {error}"))

@@ -8,14 +8,22 @@ codes! {
         Allreduce,
         /// Pinned copies between the host and each GPU.
         Pcie,
+        /// Copies from GPU to GPU.
+        PeerCopy,
         /// RDMA writes from each port to itself, from host and from GPU memory.
         RdmaLoopback,
         /// Copies between two processes, within a CPU socket and between sockets.
         HostCopy,
+        /// NVLink state and errors, fabric state, PCIe replays and AER counters.
+        GpuLinks,
         /// The state, rate and counters of each RDMA port.
         RdmaPorts,
         /// The knem module's request counters.
         Knem,
+        /// The inventory, compared with the accepted one.
+        Topology,
+        /// Xid, SXid, AER and mlx5 events.
+        KernelLog,
     }
 }
 
@@ -26,15 +34,21 @@ impl Probe {
         match self {
             Self::Allreduce => &[BusBandwidth, Latency],
             Self::Pcie => &[HostToDeviceBandwidth, DeviceToHostBandwidth],
+            Self::PeerCopy => &[Bandwidth],
             Self::RdmaLoopback => &[WriteBandwidth, Latency],
             Self::HostCopy => &[CmaBandwidth, SharedMemoryBandwidth, KnemBandwidth],
-            Self::RdmaPorts | Self::Knem => &[],
+            Self::GpuLinks | Self::RdmaPorts | Self::Knem | Self::Topology | Self::KernelLog => &[],
         }
     }
 
     /// A passive probe only reads, so it runs beside jobs and beside other probes.
     pub fn is_passive(self) -> bool {
         self.measures().is_empty()
+    }
+
+    /// Whether it calls a vendor library or moves data, and so runs in a worker.
+    pub(crate) fn needs_worker(self) -> bool {
+        !matches!(self, Self::RdmaPorts | Self::Knem | Self::KernelLog)
     }
 
     /// False where the probe shares its hardware with everything else, so a low reading proves nothing.
@@ -63,6 +77,8 @@ codes! {
         KnemBandwidth,
         /// RDMA writes of large messages.
         WriteBandwidth,
+        /// Copies from one GPU to another.
+        Bandwidth,
     }
 }
 

@@ -1,13 +1,36 @@
 //! What one run of a probe found, before anything is judged.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Knem, Measure, Obstacle, Outcome, Probe, RdmaPort, Reason, codes};
+use super::{
+    GpuLinks, KernelEvent, Knem, LinkState, Measure, Obstacle, Outcome, PcieErrors, Probe, RdmaPort, Reason, Topology,
+    codes, is_address,
+};
 
 /// The target that stands for every GPU of the node, or for a probe as a whole.
 pub(crate) const ALL: &str = "all";
+
+/// The GPUs and adapters that a target names.
+pub(crate) fn devices_of(target: &str) -> impl Iterator<Item = &str> {
+    target.split("->").flat_map(|end| end.split('+')).map(|end| split_port(end).0)
+}
+
+/// The target with other names for its devices.
+pub(crate) fn rename_devices(target: &str, names: &BTreeMap<String, String>) -> String {
+    let rename = |end| {
+        let (device, port) = split_port(end);
+        format!("{}{port}", names.get(device).map_or(device, String::as_str))
+    };
+    let ends = target.split("->").map(|set| set.split('+').map(rename).collect::<Vec<_>>().join("+"));
+    ends.collect::<Vec<_>>().join("->")
+}
+
+fn split_port(end: &str) -> (&str, &str) {
+    end.split_at(end.rfind(':').filter(|_| !is_address(end)).unwrap_or(end.len()))
+}
 
 /// The result of running one probe once.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,10 +50,20 @@ pub struct ProbeReport {
 }
 
 /// What a probe saw of the node, beside its measurements.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Seen {
     RdmaPorts(Vec<RdmaPort>),
     Knem(Option<Knem>),
+    Topology(Box<Topology>),
+    Links(Vec<GpuLinks>, Vec<PcieErrors>),
+    KernelLog(LoggedEvents),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LoggedEvents {
+    pub boot_id: String,
+    /// Each with the number of its record, which is unique within a boot.
+    pub events: Vec<(u64, KernelEvent)>,
 }
 
 impl ProbeReport {
@@ -43,6 +76,14 @@ impl ProbeReport {
         match &self.seen {
             Some(Seen::RdmaPorts(ports)) => ports,
             _ => &[],
+        }
+    }
+
+    /// The inventory, if the probe took one.
+    pub fn topology(&self) -> Option<&Topology> {
+        match &self.seen {
+            Some(Seen::Topology(topology)) => Some(topology),
+            _ => None,
         }
     }
 
@@ -76,18 +117,13 @@ pub struct TargetReport {
     pub conditions: Conditions,
     /// Counted so that they can be told from the jobs'.
     pub(crate) knem_requests: u64,
+    pub(crate) culprit: Option<String>,
+    pub(crate) follow_up: bool,
 }
 
 impl TargetReport {
     pub(crate) fn measured(target: &str, samples: Vec<Sample>, conditions: Conditions) -> Self {
-        Self {
-            target: target.to_owned(),
-            reason: Reason::Measured,
-            detail: String::new(),
-            samples,
-            conditions,
-            knem_requests: 0,
-        }
+        Self { samples, conditions, ..Self::unmeasured(target, Reason::Measured.because("")) }
     }
 
     pub(crate) fn unmeasured(target: &str, obstacle: Obstacle) -> Self {
@@ -98,7 +134,13 @@ impl TargetReport {
             samples: Vec::new(),
             conditions: Conditions::default(),
             knem_requests: 0,
+            culprit: obstacle.culprit,
+            follow_up: false,
         }
+    }
+
+    pub(crate) fn obstacle(&self) -> Obstacle {
+        Obstacle { culprit: self.culprit.clone(), ..self.reason.because(&self.detail) }
     }
 }
 
@@ -111,9 +153,17 @@ pub struct Sample {
     /// The value, in the measure's base unit.
     pub value: f64,
     pub(crate) setup: Setup,
+    /// The one-way rate of the narrowest link on the way, where it is known and bounds the result.
+    pub(crate) link_rate: Option<f64>,
+    /// Equal for parts that should measure the same.
+    pub(crate) class: Option<String>,
 }
 
 impl Sample {
+    pub(crate) fn new(measure: Measure, value: f64, setup: Setup) -> Self {
+        Self { measure, value, setup, link_rate: None, class: None }
+    }
+
     /// The size of one message.
     pub fn size_bytes(&self) -> u64 {
         self.setup.size_bytes
@@ -154,6 +204,52 @@ pub struct Conditions {
     /// The version of the collective library.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub library_version: Option<String>,
+    /// The version of the GPU driver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<String>,
+    /// The `NCCL_` settings in force, without those that the probe overrides.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub nccl_settings: BTreeMap<String, String>,
+    /// Each GPU, as the transfer ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuCondition>,
+    /// The PCIe links on the way, under load.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pcie_links: Vec<LinkState>,
+}
+
+/// How fast a GPU was allowed to run, so that a hot one is not taken for a bad link.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct GpuCondition {
+    /// Its PCI address.
+    pub device: String,
+    /// Which GPU was at that address.
+    pub uuid: Option<String>,
+    /// The clock of its processors.
+    pub sm_clock_hertz: Option<f64>,
+    /// The clock of its memory.
+    pub memory_clock_hertz: Option<f64>,
+    /// The limit in force.
+    pub power_limit_watts: Option<f64>,
+    /// Why its clocks were held down.
+    pub throttles: Vec<Throttle>,
+}
+
+codes! {
+    /// Why a GPU's clocks are held down.
+    #[non_exhaustive]
+    pub enum Throttle {
+        /// It is at its power limit.
+        PowerCap,
+        /// It is too hot.
+        Thermal,
+        /// The power supply has asked for it.
+        PowerBrake,
+        /// The hardware has slowed itself, for heat or power.
+        Hardware,
+    }
 }
 
 codes! {
@@ -180,7 +276,7 @@ impl TargetReport {
     /// One sample of the probe's main measure.
     pub(crate) fn example(probe: Probe, target: &str, value: f64) -> Self {
         let setup = Setup { size_bytes: 1024, hardware: Vec::new() };
-        let sample = Sample { measure: probe.measures()[0], value, setup };
+        let sample = Sample::new(probe.measures()[0], value, setup);
         Self::measured(target, vec![sample], Conditions::default())
     }
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Finding, Knem, Level, Measure, Outcome, Probe, RdmaPort, Reason, Timestamp, codes};
+use super::{
+    Conditions, Difference, Finding, GpuLinks, KernelEvent, Knem, Level, Measure, Outcome, PcieErrors, Probe, RdmaPort,
+    Reason, Timestamp, codes,
+};
 
 /// Everything that a monitor knows at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +21,16 @@ pub struct Snapshot {
     pub probes: Vec<ProbeStatus>,
     /// The node's hardware class, once it has been seen.
     pub node: Option<NodeInfo>,
+    /// How the node differs from its accepted topology.
+    pub drift: Vec<Difference>,
+    /// Past changes that are no fault, such as upgrades and replaced parts; oldest first.
+    pub changes: Vec<Difference>,
+    /// The GPUs' link counters.
+    pub gpu_links: Vec<GpuLinks>,
+    /// The AER counters.
+    pub pcie_errors: Vec<PcieErrors>,
+    /// What the kernel has logged since it booted.
+    pub kernel_events: Vec<KernelEvent>,
     /// The RDMA ports, as `rdma_ports` last read them.
     pub rdma_ports: Vec<RdmaPort>,
     /// The knem module, where it is loaded.
@@ -126,6 +139,12 @@ pub struct Reading {
     pub baseline: Option<f64>,
     /// 1 is as good as the baseline and lower is worse, for latency too.
     pub ratio: Option<f64>,
+    /// Its share of the narrowest link's rate, where that is known.
+    pub hardware_ratio: Option<f64>,
+    /// Its share of what identical parts of the node reach, where there are enough of those.
+    pub sibling_ratio: Option<f64>,
+    /// Confirmed to be too low for its link or beside its siblings, whatever its history.
+    pub below_floor: bool,
     /// The confirmed verdict.
     pub verdict: Verdict,
     /// Samples so far towards the next verdict: a first baseline, a degradation or a recovery.
@@ -147,7 +166,7 @@ codes! {
         Learning,
         /// Not confirmed to be worse than the baseline.
         Healthy,
-        /// Confirmed to be worse than the baseline.
+        /// Confirmed to be worse than the baseline, or below a floor.
         Degraded,
     }
 }

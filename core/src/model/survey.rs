@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeInfo, Obstacle, RdmaPort, Reason, text};
+use super::{NodeInfo, Obstacle, PciPlace, RdmaPort, Reason, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Survey {
@@ -76,27 +76,6 @@ impl Gpu {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct PciPlace {
-    pub address: String,
-    /// The host bridge, such as `pci0000:00`, then each bridge down to the device.
-    pub upstream: Vec<String>,
-    pub numa_node: Option<u32>,
-}
-
-impl PciPlace {
-    /// Greater is nearer.
-    pub fn nearness(&self, other: &Self) -> (usize, bool) {
-        let shared = self.upstream.iter().zip(&other.upstream).take_while(|(ours, theirs)| ours == theirs);
-        (shared.count(), self.numa_node == other.numa_node)
-    }
-
-    /// Whether both reach the host through one root port.
-    pub fn shares_uplink(&self, other: &Self) -> bool {
-        self.nearness(other).0 >= 2
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GpuUsage {
     /// Compute, graphics and MPS clients.
@@ -122,6 +101,8 @@ pub(crate) struct CpuSocket {
 pub(crate) struct Subject {
     pub target: String,
     pub part: Part,
+    /// Measured only to find the part behind a slowdown, so it gets no baseline.
+    pub follow_up: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,6 +128,10 @@ pub(crate) struct PortPath {
 }
 
 impl Subject {
+    pub fn new(target: String, part: Part) -> Self {
+        Self { target, part, follow_up: false }
+    }
+
     /// The GPUs that measuring this target opens.
     pub fn gpus(&self) -> &[Gpu] {
         match &self.part {

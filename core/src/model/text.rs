@@ -24,6 +24,27 @@ pub(crate) fn slug(text: &str) -> String {
     slug
 }
 
+/// Terminal output without its colours and underlines, also where a paste lost the escape character.
+pub(crate) fn without_escape_codes(text: &str) -> String {
+    let mut pieces = text.split('[');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+        match rest.strip_prefix('m').filter(|_| rest.len() < piece.len() || plain.ends_with('\x1b')) {
+            Some(rest) => {
+                let kept = ["\x1b", "^[", "\\x1b", "\\033", "\u{fffd}"]
+                    .iter()
+                    .find_map(|escape| plain.strip_suffix(escape))
+                    .map(str::len);
+                plain.truncate(kept.unwrap_or(plain.len()));
+                plain.push_str(rest);
+            }
+            None => plain.extend(["[", piece]),
+        }
+    }
+    plain.replace('\u{feff}', "")
+}
+
 /// A key that sorts `mlx5_2` before `mlx5_10`.
 pub(crate) fn natural_order(name: &str) -> (String, usize, String) {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::driver::{Driver, Request, Response};
 use super::{Error, socket};
-use crate::baseline::{BaselineEntry, Edit, Ledger, Selection};
+use crate::baseline::{BaselineEntry, Edit, Ledger, Reference, Selection};
 use crate::model::settings::Settings;
 use crate::model::{Measure, Probe, Snapshot, Status, Timestamp};
 use crate::store::StateDir;
@@ -54,7 +54,8 @@ impl Control {
             Ok(ledger) => (ledger, None),
             Err(error) => (Ledger::default(), Some(error.to_string())),
         };
-        let driver = Driver::on_request(workers.clone(), self.settings.clone(), ledger).map_err(Error::Resources)?;
+        let driver =
+            Driver::on_request(workers.clone(), self.settings.clone(), ledger, None).map_err(Error::Resources)?;
         let mut snapshot = self.snapshot(driver.inbox().ask(request).ok_or_else(|| self.confused())?)?;
         // Without the baselines, a slow node would look like a new one.
         if unreadable.is_some() && snapshot.status == Status::Healthy {
@@ -62,6 +63,45 @@ impl Control {
         }
         snapshot.storage.error = unreadable;
         Ok(snapshot)
+    }
+
+    /// Like [`Self::check`], but judges the node against a good one of its class, and not by its own history.
+    ///
+    /// Whatever the reference has and this node lacks, or could not measure, keeps it from being healthy.
+    ///
+    /// # Errors
+    /// If the process is out of threads or descriptors.
+    pub fn check_against(
+        &self,
+        workers: &Workers,
+        reference: &Reference,
+        probes: &[Probe],
+        timeout: Duration,
+    ) -> Result<Snapshot, Error> {
+        let mut settings = self.settings.clone();
+        settings.probes.topology.enabled = true;
+        let all = || {
+            settings.enabled_probes().into_iter().chain(reference.baselines.iter().map(|given| given.probe)).collect()
+        };
+        let probes = if probes.is_empty() { all() } else { [probes, &[Probe::Topology]].concat() };
+        let driver = Driver::on_request(workers.clone(), settings, Ledger::default(), Some(reference.clone()))
+            .map_err(Error::Resources)?;
+        self.snapshot(driver.inbox().ask(Request::Check { probes, timeout }).ok_or_else(|| self.confused())?)
+    }
+
+    /// This node's topology and baselines, for judging others of its class.
+    ///
+    /// # Errors
+    /// If the node is still learning, is not healthy, or cannot be seen whole.
+    pub fn export_reference(&self, workers: &Workers) -> Result<Reference, Error> {
+        let (ledger, topology) = (self.read()?, super::inventory(workers, &self.settings)?);
+        let unseen = topology
+            .gpus
+            .iter()
+            .find(|gpu| gpu.uuid.is_none())
+            .map(|gpu| format!("the driver does not show GPU {}", gpu.device()));
+        let reference = unseen.map_or_else(|| ledger.to_reference(topology), Err);
+        reference.map_err(|why| Error::Refused(format!("this node cannot be a reference: {why}")))
     }
 
     /// The selected series and their baselines.
@@ -97,7 +137,7 @@ impl Control {
         self.edit(Edit::Reset(selection.clone()))
     }
 
-    /// Declares that what has gone from the node is meant to be gone, and forgets its baselines.
+    /// Takes the node as it was last seen for how it should be, and forgets the baselines of what is gone.
     ///
     /// # Errors
     /// If the state cannot be written.

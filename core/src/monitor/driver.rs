@@ -14,9 +14,9 @@ use super::journal;
 use super::machine::{Action, Event, Machine, Mode, Now};
 use super::prober::Prober;
 use super::schedule::Order;
-use crate::baseline::{BaselineEntry, Edit, Ledger, Selection};
+use crate::baseline::{BaselineEntry, Edit, Ledger, Reference, Selection};
 use crate::model::settings::Settings;
-use crate::model::{Probe, Reason, Snapshot, Timestamp};
+use crate::model::{Probe, ProbeReport, Reason, Snapshot, Timestamp};
 use crate::probes::Observer;
 use crate::store::Store;
 use crate::worker::{Interrupt, Workers};
@@ -78,15 +78,30 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn periodic(workers: Workers, settings: Settings, mut store: Store) -> io::Result<Self> {
+    pub fn periodic(
+        workers: Workers,
+        settings: Settings,
+        mut store: Store,
+        reference: Option<Reference>,
+    ) -> io::Result<Self> {
         let mut machine = Machine::new(settings, Mode::Periodic, store.load(), fastrand::u64(..));
         machine.storage = store.health();
+        if let Some(reference) = reference.filter(|_| machine.ledger == Ledger::default()) {
+            machine.start_from(reference, Timestamp::now());
+        }
         Self::start(workers, machine, Some(store))
     }
 
-    /// Judges against `ledger` and stores nothing.
-    pub fn on_request(workers: Workers, settings: Settings, ledger: Ledger) -> io::Result<Self> {
-        Self::start(workers, Machine::new(settings, Mode::OnRequest, ledger, fastrand::u64(..)), None)
+    /// Judges against `ledger`, or else against `reference`, and stores nothing.
+    pub fn on_request(
+        workers: Workers,
+        settings: Settings,
+        ledger: Ledger,
+        reference: Option<Reference>,
+    ) -> io::Result<Self> {
+        let mut machine = Machine::new(settings, Mode::OnRequest, ledger, fastrand::u64(..));
+        reference.into_iter().for_each(|reference| machine.start_from(reference, Timestamp::now()));
+        Self::start(workers, machine, None)
     }
 
     fn start(workers: Workers, machine: Machine, store: Option<Store>) -> io::Result<Self> {
@@ -98,7 +113,7 @@ impl Driver {
         let mut driver =
             Self { inbox: Inbox(inbox.clone()), published, interrupt: Interrupt::new()?, threads: Vec::new() };
 
-        let prober = Prober::new(workers, machine.settings().clone(), driver.interrupt.clone());
+        let prober = Prober::new(workers.clone(), machine.settings().clone(), driver.interrupt.clone());
         let mut state = Loop {
             saved: machine.ledger.clone(),
             machine,
@@ -111,14 +126,28 @@ impl Driver {
             checks_asked: 0,
         };
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
+        let mut watchers = Vec::new();
         for probe in state.machine.settings().enabled_probes().into_iter().filter(|probe| probe.is_passive()) {
             let (start, starts) = mpsc::channel();
             let (settings, inbox) = (state.machine.settings().clone(), inbox.clone());
-            // Never joined: a read can block for ever.
-            named("linkpulse-watch").spawn(move || observe(probe, &settings, starts, &inbox))?;
+            let (workers, interrupt, mut observer) = (workers.clone(), driver.interrupt.clone(), Observer::default());
+            let thread = named("linkpulse-watch").spawn(move || {
+                for () in starts {
+                    let _ = inbox.send(Input::Event(Event::Reported(observe(
+                        &mut observer,
+                        &workers,
+                        &settings,
+                        probe,
+                        &interrupt,
+                    ))));
+                }
+            })?;
+            // One that reads by itself is never joined, as a read can block for ever.
+            watchers.extend(probe.needs_worker().then_some(thread));
             state.observers.insert(probe, start);
         }
         driver.threads.push(named("linkpulse-main").spawn(move || state.run(&inputs))?);
+        driver.threads.extend(watchers);
         driver.threads.push(named("linkpulse-round").spawn(move || run_rounds(prober, orders, &inbox))?);
         Ok(driver)
     }
@@ -158,10 +187,17 @@ fn run_rounds(mut prober: Prober, rounds: Receiver<(Vec<Order>, Vec<String>)>, i
     }
 }
 
-fn observe(probe: Probe, settings: &Settings, starts: Receiver<()>, inbox: &Sender<Input>) {
-    let mut observer = Observer::default();
-    for () in starts {
-        let _ = inbox.send(Input::Event(Event::Reported(observer.observe(probe, settings))));
+pub(super) fn observe(
+    observer: &mut Observer,
+    workers: &Workers,
+    settings: &Settings,
+    probe: Probe,
+    interrupt: &Interrupt,
+) -> ProbeReport {
+    if probe.needs_worker() {
+        workers.observe(settings, probe, false, interrupt)
+    } else {
+        observer.observe(probe, settings)
     }
 }
 

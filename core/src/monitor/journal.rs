@@ -3,7 +3,7 @@
 use tracing::{debug, info, warn};
 
 use crate::baseline::BaselineEntry;
-use crate::model::{Finding, Outcome, ProbeReport, ProbeStatus, Reading, Snapshot, Verdict};
+use crate::model::{Difference, Finding, Outcome, ProbeReport, ProbeStatus, Reading, Snapshot, Verdict};
 
 pub(super) fn note_start(snapshot: &Snapshot) {
     snapshot.findings.iter().for_each(note_finding);
@@ -42,14 +42,15 @@ pub(super) fn note_changes(before: &Snapshot, after: &Snapshot) {
         info!("unsupported on this node: {probes}");
     }
     let is_in = |snapshot: &Snapshot, finding: &Finding| {
-        snapshot
-            .findings
-            .iter()
-            .any(|other| (other.cause, &other.device, other.probe) == (finding.cause, &finding.device, finding.probe))
+        snapshot.findings.iter().any(|other| (other.cause, &other.device) == (finding.cause, &finding.device))
     };
     after.findings.iter().filter(|finding| !is_in(before, finding)).for_each(note_finding);
     for finding in before.findings.iter().filter(|finding| !is_in(after, finding)) {
         info!(cause = %finding.cause, device = finding.device, probe = %finding.probe, "cleared");
+    }
+    let is_known = |difference: &&Difference| before.drift.iter().chain(&before.changes).any(|old| old == *difference);
+    for difference in after.drift.iter().chain(&after.changes).filter(|difference| !is_known(difference)) {
+        info!(kind = %difference.kind, device = difference.device, "{difference}");
     }
     match (&before.storage.error, &after.storage.error) {
         (None, Some(error)) => warn!("baselines live in memory only: {error}"),

@@ -45,8 +45,9 @@ impl KnemWatch {
     /// If a setting is wrong.
     pub fn start(settings: Settings) -> Result<Self, Error> {
         settings.validate()?;
-        let lock = wait_for_probe_lock(&settings, &Interrupt::new().map_err(Error::Resources)?).ok().flatten();
-        Ok(Self { before: read(&settings), settings, _lock: lock })
+        let lock = wait_for_probe_lock(&settings, &Interrupt::new().map_err(Error::Resources)?);
+        let before = lock.as_ref().map_err(Obstacle::clone).and_then(|_| read(&settings));
+        Ok(Self { before, settings, _lock: lock.ok().flatten() })
     }
 
     /// Whether a line of the run's output is UCX saying that it was asked for knem and has none.

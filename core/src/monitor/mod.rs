@@ -22,9 +22,11 @@ use self::driver::Driver;
 use self::prober::Prober;
 use self::schedule::Order;
 use self::socket::Server;
+use crate::baseline::Reference;
+use crate::diagnosis::{self, Remark};
 use crate::metrics::Collector;
 use crate::model::settings::{InvalidSetting, Settings};
-use crate::model::{Probe, ProbeReport, Snapshot};
+use crate::model::{Probe, ProbeReport, Reason, Snapshot, Topology};
 use crate::probes::Observer;
 use crate::store::StateDir;
 use crate::worker::{Interrupt, Workers};
@@ -50,6 +52,9 @@ pub enum Error {
     /// The monitor that owns the state directory could not be talked to.
     #[error("cannot talk to the linkpulse that uses {0}: {1}")]
     Unreachable(PathBuf, io::Error),
+    /// Not even sysfs could be looked at.
+    #[error("cannot take the inventory: {0}")]
+    Inventory(String),
     /// The process is out of threads or descriptors.
     #[error("cannot start the monitor: {0}")]
     Resources(io::Error),
@@ -68,14 +73,15 @@ impl Monitor {
     /// Takes over the state directory and starts probing.
     ///
     /// # Errors
-    /// If a setting is wrong or another monitor has the directory. A directory that cannot be
+    /// If a setting or the reference file is wrong, or another monitor has the directory. A directory that cannot be
     /// written is no error: the baselines then live in memory, and [`Snapshot::storage`] says so.
     pub fn start(workers: Workers, settings: Settings) -> Result<Self, Error> {
         settings.validate()?;
+        let reference = settings.baseline.reference.as_deref().map(read_reference).transpose()?;
         let dir = StateDir::locate(&settings.state);
         let store = dir.own().ok_or_else(|| Error::StateInUse(dir.path().into()))?;
         let may_listen = store.is_locked();
-        let driver = Driver::periodic(workers, settings, store).map_err(Error::Resources)?;
+        let driver = Driver::periodic(workers, settings, store, reference).map_err(Error::Resources)?;
         let server = may_listen.then(|| Server::start(&dir, driver.inbox())).transpose().unwrap_or_else(|error| {
             tracing::warn!("commands cannot reach this monitor: {error}");
             None
@@ -107,10 +113,46 @@ impl std::fmt::Debug for Monitor {
 /// If a setting is wrong. A busy, absent or broken device is told in the report.
 pub fn run_probe(workers: &Workers, settings: &Settings, probe: Probe) -> Result<ProbeReport, Error> {
     settings.validate()?;
-    if probe.is_passive() {
-        return Ok(Observer::default().observe(probe, settings));
-    }
     let interrupt = Interrupt::new().map_err(Error::Resources)?;
+    if probe.is_passive() {
+        return Ok(driver::observe(&mut Observer::default(), workers, settings, probe, &interrupt));
+    }
     let mut prober = Prober::new(workers.clone(), settings.clone(), interrupt);
-    Ok(prober.round(Vec::new()).run(&Order { probe, resting: Vec::new() }))
+    Ok(prober.round(Vec::new()).run(&Order { probe, resting: Vec::new(), thorough: false }))
+}
+
+/// What the node has and how it is connected. What could not be read is listed in [`Topology::unread`].
+///
+/// # Errors
+/// If a setting is wrong, or no worker can be started.
+pub fn inventory(workers: &Workers, settings: &Settings) -> Result<Topology, Error> {
+    take_inventory(workers, settings, false)
+}
+
+/// Reviews whether the node is set up for fast collectives. It measures nothing, so it may run beside jobs.
+///
+/// # Errors
+/// As [`inventory`].
+pub fn doctor(workers: &Workers, settings: &Settings) -> Result<Vec<Remark>, Error> {
+    Ok(diagnosis::review(&take_inventory(workers, settings, true)?))
+}
+
+fn take_inventory(workers: &Workers, settings: &Settings, thorough: bool) -> Result<Topology, Error> {
+    settings.validate()?;
+    let report = workers.observe(settings, Probe::Topology, thorough, &Interrupt::new().map_err(Error::Resources)?);
+    let trouble =
+        report.targets.iter().find(|target| target.reason != Reason::Measured).map(|target| target.detail.clone());
+    let mut topology =
+        report.topology().cloned().ok_or_else(|| Error::Inventory(trouble.clone().unwrap_or_default()))?;
+    topology.unread.extend(trouble.map(|trouble| format!("the driver: {trouble}")));
+    Ok(topology)
+}
+
+fn read_reference(path: &std::path::Path) -> Result<Reference, Error> {
+    use std::io::Read;
+    const MAX_BYTES: u64 = 8 << 20;
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text));
+    let reference = read.map_err(|error| error.to_string()).and_then(|_| Reference::parse(&text));
+    reference.map_err(|error| Error::Storage(format!("baseline.reference: {}: {error}", path.display())))
 }

@@ -74,8 +74,12 @@ impl Round<'_> {
         let survey = self.survey.as_ref().map_err(Obstacle::clone);
         if order.probe == Probe::RdmaLoopback {
             report.seen = survey.as_ref().ok().map(|survey| Seen::RdmaPorts(survey.ports.clone()));
+            // Its GPUDirect targets cannot be planned while the driver is away.
+            report.blind =
+                survey.as_ref().is_ok_and(|survey| survey.gpus.as_ref().is_err_and(|why| why.reason != Reason::NoGpu));
         }
-        let subjects = survey.and_then(|survey| probes::plan(order.probe, survey, &self.prober.settings));
+        let subjects =
+            survey.and_then(|survey| probes::plan(order.probe, survey, &self.prober.settings, order.thorough));
         let subjects = subjects.unwrap_or_else(|obstacle| {
             report.blind = obstacle.reason.outcome() != Outcome::Unsupported;
             report.targets.push(TargetReport::unmeasured(ALL, obstacle));
@@ -91,7 +95,10 @@ impl Round<'_> {
             for subject in &waiting {
                 match Workers::check_none_stuck(subject).and_then(|()| self.admit(subject, &self.own_work)) {
                     Ok(subject) => admitted.push(subject),
-                    Err(obstacle) => report.targets.push(TargetReport::unmeasured(&subject.target, obstacle)),
+                    Err(obstacle) => report.targets.push(TargetReport {
+                        follow_up: subject.follow_up,
+                        ..TargetReport::unmeasured(&subject.target, obstacle)
+                    }),
                 }
             }
             let reported = if admitted.is_empty() { 0 } else { self.measure(&admitted, &mut report) };
@@ -163,5 +170,9 @@ fn in_hindsight(result: TargetReport, afterwards: Result<(), Obstacle>) -> Targe
         (reason, _) if reason.outcome() == Outcome::Ok => objection,
         _ => return result,
     };
-    TargetReport { knem_requests: result.knem_requests, ..TargetReport::unmeasured(&result.target, obstacle) }
+    TargetReport {
+        knem_requests: result.knem_requests,
+        follow_up: result.follow_up,
+        ..TargetReport::unmeasured(&result.target, obstacle)
+    }
 }

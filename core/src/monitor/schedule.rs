@@ -15,6 +15,8 @@ const JITTER: f64 = 0.1;
 pub(super) struct Order {
     pub probe: Probe,
     pub resting: Vec<String>,
+    /// With the follow-ups that find the part behind a slowdown.
+    pub thorough: bool,
 }
 
 #[derive(Default)]
@@ -43,11 +45,11 @@ impl Schedule {
 
     pub fn take_order(&mut self, probe: Probe, now: Duration) -> Option<Order> {
         if self.urgent.remove(&probe) {
-            return Some(Order { probe, resting: Vec::new() });
+            return Some(Order { probe, resting: Vec::new(), thorough: false });
         }
         let due = self.due.get(&probe)?;
         let resting: Vec<_> = due.iter().filter(|(_, at)| **at > now).map(|(target, _)| target.clone()).collect();
-        (resting.len() < due.len()).then_some(Order { probe, resting })
+        (resting.len() < due.len()).then_some(Order { probe, resting, thorough: false })
     }
 }
 

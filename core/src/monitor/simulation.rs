@@ -37,7 +37,7 @@ fn first_verdict(unit: Unit, end: f64, random: &mut Rng, mut sample: impl FnMut(
         let need = match series.verdict() {
             Verdict::Degraded => return Some(now),
             Verdict::Learning => Need::Learning,
-            Verdict::Healthy if series.is_confirming() => Need::Confirming,
+            Verdict::Healthy if series.degraded.count() > 0 => Need::Confirming,
             Verdict::Healthy => Need::Routine,
         };
         now += RUN_SECONDS + delay(need, Probe::Allreduce, &settings, random.f64()).as_secs_f64();

@@ -29,6 +29,7 @@ pub(super) fn plan(survey: &Survey) -> Result<Vec<Subject>, Obstacle> {
         return Err(Reason::SystemError.because("cannot tell which CPUs this process may use"));
     };
     let subject = |from: &CpuSocket, to: &CpuSocket| Subject {
+        follow_up: false,
         target: format!("socket{}->socket{}", from.id, to.id),
         part: Part::Sockets { from: from.clone(), to: to.clone() },
     };
@@ -48,7 +49,7 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
 
     let bytes = words * size_of::<u32>();
     let setup = Setup::new(bytes, [format!("cpu={}", to.model)]);
-    let sample = |measure, seconds| Sample { measure, value: bytes as f64 / seconds, setup: setup.clone() };
+    let sample = |measure, seconds| Sample::new(measure, bytes as f64 / seconds, setup.clone());
     let mut report = TargetReport::measured(&subject.target, Vec::new(), Conditions::default());
     match receiver.by_cma() {
         Err(error) if is_forbidden(&error) => {

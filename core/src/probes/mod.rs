@@ -2,32 +2,47 @@
 //! which runs in a worker. A passive probe has just an `observe`.
 
 mod allreduce;
+mod gpu_links;
 mod host_copy;
+mod inventory;
+mod kernel_log;
 mod knem;
 mod pattern;
 mod pci;
 mod pcie;
 pub(crate) mod peer;
+mod peer_copy;
 mod rdma;
+mod staging;
 pub(crate) mod survey;
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::sync::OnceLock;
 
 use crate::model::settings::Settings;
-use crate::model::{ALL, Conditions, Gpu, Obstacle, Probe, ProbeReport, Reason, Setup, Subject, Survey, TargetReport};
+use crate::model::{
+    ALL, Conditions, Gpu, GpuInfo, Obstacle, Probe, ProbeReport, Reason, Seen, Setup, Subject, Survey, TargetReport,
+};
+use crate::sys::nvml::Nvml;
 use crate::sys::{memory, process};
 
 const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 
-/// The probe's targets on this node, or why it has none.
-pub(crate) fn plan(probe: Probe, survey: &Survey, settings: &Settings) -> Result<Vec<Subject>, Obstacle> {
+/// The probe's targets on this node, or why it has none. A `thorough` plan adds follow-ups.
+pub(crate) fn plan(
+    probe: Probe,
+    survey: &Survey,
+    settings: &Settings,
+    thorough: bool,
+) -> Result<Vec<Subject>, Obstacle> {
     match probe {
         Probe::Allreduce => allreduce::plan(survey, settings),
         Probe::Pcie => pcie::plan(survey),
         Probe::RdmaLoopback => rdma::loopback::plan(survey, settings),
         Probe::HostCopy => host_copy::plan(survey),
-        Probe::RdmaPorts | Probe::Knem => Ok(Vec::new()),
+        Probe::PeerCopy => peer_copy::plan(survey, thorough),
+        _ => Ok(Vec::new()),
     }
 }
 
@@ -35,6 +50,7 @@ pub(crate) fn plan(probe: Probe, survey: &Survey, settings: &Settings) -> Result
 #[derive(Default)]
 pub(crate) struct Observer {
     ports: rdma::ports::Ports,
+    kernel_log: kernel_log::KernelLog,
 }
 
 impl Observer {
@@ -42,26 +58,55 @@ impl Observer {
         let (seen, outcome) = match probe {
             Probe::RdmaPorts => self.ports.observe(settings),
             Probe::Knem => knem::observe(settings),
-            _ => return ProbeReport::new(probe, Vec::new()),
+            _ => match self.kernel_log.observe(settings) {
+                Ok(seen) => (seen, Ok(())),
+                Err(obstacle) => return ProbeReport::new(probe, vec![whole(Err(obstacle))]),
+            },
         };
-        let target = match outcome {
-            Ok(()) => TargetReport::measured(ALL, Vec::new(), Conditions::default()),
-            Err(obstacle) => TargetReport::unmeasured(ALL, obstacle),
-        };
-        ProbeReport { seen: Some(seen), ..ProbeReport::new(probe, vec![target]) }
+        ProbeReport { seen: Some(seen), ..ProbeReport::new(probe, vec![whole(outcome)]) }
     }
+}
+
+/// Runs a passive probe that needs a worker. Each sight replaces the one before, so that what sysfs
+/// shows is not lost when the driver then hangs. A `thorough` one adds what is slow to find out.
+pub(crate) fn observe_in_worker(
+    probe: Probe,
+    settings: &Settings,
+    thorough: bool,
+    mut send: impl FnMut(Seen),
+) -> TargetReport {
+    if probe == Probe::GpuLinks {
+        return whole(gpu_links::observe(settings, send));
+    }
+    let mut topology = inventory::from_sysfs(settings);
+    send(Seen::Topology(Box::new(topology.clone())));
+    inventory::add_vendors_view(&mut topology, settings);
+    if thorough {
+        inventory::add_slow_facts(&mut topology, settings);
+    }
+    send(Seen::Topology(Box::new(topology)));
+    whole(Ok(()))
+}
+
+fn whole(outcome: Result<(), Obstacle>) -> TargetReport {
+    TargetReport::unmeasured(ALL, outcome.err().unwrap_or_else(|| Reason::Measured.because("")))
 }
 
 /// What the probes of one worker share.
 pub(crate) struct Bench {
     settings: Settings,
     nccl_log: File,
+    /// As they were before the probe overrode any.
+    nccl_settings: BTreeMap<String, String>,
+    nvml: OnceLock<Option<Nvml>>,
+    ends: peer_copy::Ends,
 }
 
 impl Bench {
     /// Sets the process up, so it must come before any vendor library is loaded.
     pub fn prepare(settings: Settings, subjects: &[Subject]) -> Result<Self, Obstacle> {
         let nccl_log = memory::anonymous_file().map_err(Obstacle::system("create a log file"))?;
+        let nccl_settings = inventory::nccl_settings();
         // The runtime is shown only the GPUs that the guard found free, so it cannot touch another.
         let by_address: BTreeMap<_, _> =
             subjects.iter().flat_map(Subject::gpus).map(|gpu| (&gpu.address, gpu.uuid.as_str())).collect();
@@ -77,7 +122,30 @@ impl Bench {
             process::set_environment(&[(QUEUES, Some("2".into()))]);
         }
         process::set_environment(&allreduce::environment(&settings, &nccl_log));
-        Ok(Self { settings, nccl_log })
+        Ok(Self { settings, nccl_log, nccl_settings, nvml: OnceLock::new(), ends: Default::default() })
+    }
+
+    fn nvml(&self) -> Option<&Nvml> {
+        self.nvml.get_or_init(|| Nvml::load(&self.settings.libraries.nvml).ok()).as_ref()
+    }
+
+    /// The GPU's place and links.
+    fn describe(&self, gpu: &Gpu) -> GpuInfo {
+        let mut info = inventory::gpu(&self.settings, &gpu.address);
+        self.nvml().map(|nvml| nvml.describe(&mut info, &[]));
+        info
+    }
+
+    /// Ask for these right after the timed transfer, before the clocks fall.
+    fn conditions(&self, gpus: &[Gpu]) -> Conditions {
+        Conditions {
+            driver_version: self
+                .nvml()
+                .and_then(Nvml::driver_version)
+                .map(|version| crate::model::text::one_line(&version)),
+            gpus: gpus.iter().filter_map(|gpu| self.nvml()?.condition(&gpu.address)).collect(),
+            ..Conditions::default()
+        }
     }
 
     pub fn measure(&self, probe: Probe, subject: &Subject) -> TargetReport {
@@ -86,7 +154,8 @@ impl Bench {
             Probe::Pcie => pcie::measure(self, subject),
             Probe::RdmaLoopback => rdma::loopback::measure(self, subject),
             Probe::HostCopy => host_copy::measure(self, subject),
-            Probe::RdmaPorts | Probe::Knem => Err(Reason::WorkerBroken.because("a passive probe needs no worker")),
+            Probe::PeerCopy => peer_copy::measure(self, subject),
+            _ => Err(Reason::WorkerBroken.because("a passive probe has no subjects")),
         };
         measured.unwrap_or_else(|obstacle| TargetReport::unmeasured(&subject.target, obstacle))
     }

@@ -1,9 +1,38 @@
-//! Where a device sits on the PCI bus.
+//! The PCI bus, from sysfs.
 
-use std::path::Path;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use crate::model::PciPlace;
+use crate::model::{Hop, Iommu, PciDevice, PciPlace, PcieLink, is_address, text};
 use crate::sys::sysfs;
+
+const NVIDIA: u32 = 0x10de;
+
+pub(super) fn directory(sysfs_root: &Path, address: &str) -> PathBuf {
+    sysfs_root.join("bus/pci/devices").join(address)
+}
+
+fn nvidia_functions(sysfs_root: &Path, is_wanted_class: impl Fn(u32) -> bool) -> Vec<String> {
+    let mut addresses = sysfs::names(directory(sysfs_root, ""));
+    addresses.retain(|address| {
+        let device = directory(sysfs_root, address);
+        is_address(address)
+            && sysfs::hex(device.join("vendor")) == Some(NVIDIA)
+            && sysfs::hex(device.join("class")).is_some_and(&is_wanted_class)
+            && device.join("physfn").symlink_metadata().is_err()
+    });
+    addresses
+}
+
+pub(super) fn gpus(sysfs_root: &Path) -> Vec<String> {
+    nvidia_functions(sysfs_root, |class| class >> 16 == 0x03)
+}
+
+pub(super) fn nvswitches(sysfs_root: &Path) -> Vec<String> {
+    // POWER9's NVLink bridges have the same class, but are IBM's.
+    nvidia_functions(sysfs_root, |class| class >> 8 == 0x0680)
+}
 
 /// `None` for a device that is not on the bus, such as Soft-RoCE.
 pub(super) fn place(device: &Path) -> Option<PciPlace> {
@@ -18,15 +47,82 @@ pub(super) fn place(device: &Path) -> Option<PciPlace> {
     })
 }
 
-/// `0000:18:00.0`; the domain can have more digits.
-fn is_address(name: &str) -> bool {
-    let parts: Vec<_> = name.split([':', '.']).collect();
-    matches!(parts.iter().map(|part| part.len()).collect::<Vec<_>>()[..], [4..=8, 2, 2, 1])
-        && parts.iter().all(|part| part.chars().all(|c| c.is_ascii_hexdigit()))
+/// The place, and the state of every link and bridge on the way.
+pub(super) fn describe(sysfs_root: &Path, device: &Path) -> Option<PciDevice> {
+    let (place, path) = (place(device)?, device.canonicalize().ok()?);
+    let functions = path.ancestors().filter_map(|path| Some((path.file_name()?.to_str()?, path)));
+    let mut hops: Vec<_> =
+        functions.take_while(|(name, _)| is_address(name)).map(|(address, path)| hop(address, path)).collect();
+    let slot = hops.iter().find_map(|hop| slot(sysfs_root, &hop.address));
+    hops.reverse();
+    Some(PciDevice {
+        host_bridge: place.upstream.iter().rfind(|name| !is_address(name)).cloned(),
+        address: place.address,
+        hops,
+        numa_node: place.numa_node,
+        slot,
+        iommu: iommu(&path),
+    })
+}
+
+fn hop(address: &str, path: &Path) -> Hop {
+    let link = |which| {
+        let read = |what| sysfs::text(path.join(format!("{which}_link_{what}")));
+        PcieLink::parse(&read("speed")?, &read("width")?)
+    };
+    let is_bridge = sysfs::hex(path.join("class")).is_some_and(|class| class >> 8 == 0x0604);
+    let acs_redirect = is_bridge.then(|| acs_redirects(&File::open(path.join("config")).ok()?)).flatten();
+    Hop { address: address.to_owned(), link: link("current"), capability: link("max"), acs_redirect }
+}
+
+/// `None` without the privilege to read past the standard header.
+fn acs_redirects(config: &File) -> Option<bool> {
+    const ACS: u32 = 0x0d;
+    const REDIRECTS_REQUESTS_OR_COMPLETIONS: u32 = 0b1100;
+    let word = |offset: u32| {
+        let mut bytes = [0; 4];
+        config
+            .read_exact_at(&mut bytes, offset.into())
+            .ok()
+            .map(|()| u32::from_le_bytes(bytes))
+            .filter(|word| *word != u32::MAX)
+    };
+    let mut offset = 0x100;
+    // The list can be a loop on broken hardware.
+    for _ in 0..64 {
+        let header = word(offset)?;
+        if header & 0xffff == ACS {
+            return Some(word(offset + 4)? >> 16 & REDIRECTS_REQUESTS_OR_COMPLETIONS != 0);
+        }
+        offset = header >> 20 & !3;
+        if offset < 0x100 {
+            return Some(false);
+        }
+    }
+    None
+}
+
+fn iommu(device: &Path) -> Option<Iommu> {
+    if device.join("iommu_group").symlink_metadata().is_err() {
+        return Some(Iommu::Off);
+    }
+    match sysfs::text(device.join("iommu_group/type"))?.as_str() {
+        "identity" => Some(Iommu::Passthrough),
+        "DMA" | "DMA-FQ" => Some(Iommu::Translating),
+        _ => None,
+    }
+}
+
+fn slot(sysfs_root: &Path, address: &str) -> Option<String> {
+    let (slots, card) = (sysfs_root.join("bus/pci/slots"), address.split('.').next());
+    let name = sysfs::names(&slots)
+        .into_iter()
+        .find(|name| sysfs::text(slots.join(name).join("address")).as_deref() == card)?;
+    Some(text::one_line(&name))
 }
 
 /// Moves this thread to the device's NUMA node. False if a cpuset forbids that.
 pub(super) fn run_near(sysfs_root: &Path, address: &str) -> bool {
-    let cpus = sysfs::cpu_list(sysfs_root.join("bus/pci/devices").join(address).join("local_cpulist"));
+    let cpus = sysfs::cpu_list(directory(sysfs_root, address).join("local_cpulist"));
     cpus.is_empty() || crate::sys::cpu::run_on(&cpus)
 }

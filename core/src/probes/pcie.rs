@@ -3,7 +3,7 @@
 use super::pattern::{POISON, Pattern};
 use super::{Bench, gpu_setup, pci, repeats};
 use crate::model::units::median;
-use crate::model::{Conditions, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
+use crate::model::{Conditions, LinkState, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
 use crate::sys::gpu::Runtime;
 
 const BATCHES: usize = 5;
@@ -13,7 +13,7 @@ const WARM_UP_SECONDS: f64 = 0.01;
 
 pub(super) fn plan(survey: &Survey) -> Result<Vec<Subject>, Obstacle> {
     let gpus = survey.gpus.clone()?.into_iter();
-    Ok(gpus.map(|gpu| Subject { target: gpu.address.clone(), part: Part::Gpus(vec![gpu]) }).collect())
+    Ok(gpus.map(|gpu| Subject::new(gpu.address.clone(), Part::Gpus(vec![gpu]))).collect())
 }
 
 pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
@@ -38,17 +38,26 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     let up = median_seconds(|| device.upload(&host, buffer, copies))?;
     host.words().fill(POISON);
     let down = median_seconds(|| device.download(buffer, &mut host, copies))?;
+    // Within moments of the last copy, so the link has not yet gone back to sleep.
+    let root = &bench.settings.path.sysfs;
+    let mut links = pci::describe(root, &pci::directory(root, &gpu.address)).map(|pci| pci.links()).unwrap_or_default();
+    let conditions = bench.conditions(subject.gpus());
     pattern.verify(host.words(), &format!("after a round trip to GPU {}", gpu.address))?;
 
     let bytes = words * size_of::<u32>();
-    let setup = gpu_setup(bytes, [gpu]).with_remote_memory(is_remote);
-    let sample = |measure, seconds: f64| Sample {
-        measure,
-        value: bytes as f64 * f64::from(copies) / seconds,
-        setup: setup.clone(),
+    let [up, down] = [up, down].map(|seconds| bytes as f64 * f64::from(copies) / seconds);
+    // Faster than its link, the data went another way: Grace's GPUs have a PCIe link only for show.
+    if LinkState::narrowest(&links).is_some_and(|rate| up.max(down) > rate) {
+        links.clear();
+    }
+    let capability = links.iter().map(|state| state.capability.bytes_per_second()).reduce(f64::min);
+    let sample = |measure, value| Sample {
+        link_rate: LinkState::narrowest(&links).filter(|_| !is_remote),
+        class: Some(format!("{} {capability:?} {is_remote}", gpu.model)),
+        ..Sample::new(measure, value, gpu_setup(bytes, [gpu]).with_remote_memory(is_remote))
     };
     let samples = vec![sample(Measure::HostToDeviceBandwidth, up), sample(Measure::DeviceToHostBandwidth, down)];
-    let mut report = TargetReport::measured(&subject.target, samples, Conditions::default());
+    let mut report = TargetReport::measured(&subject.target, samples, Conditions { pcie_links: links, ..conditions });
     if is_remote {
         report.detail = "this process may not run on the GPU's own NUMA node".to_owned();
     }

@@ -1,7 +1,6 @@
 //! Looks at the node before and after a probe. It loads NVML, so it runs in a worker.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use super::pci;
 use super::rdma::adapters;
@@ -10,14 +9,12 @@ use crate::model::{CpuSocket, Reason, Survey, text};
 use crate::sys::nvml::Nvml;
 use crate::sys::{cpu, sysfs};
 
-const NVIDIA: u32 = 0x10de;
-const DISPLAY_CLASS: u32 = 0x03;
-
 pub(crate) fn take(settings: &Settings) -> Survey {
     let devices = settings.path.sysfs.join("bus/pci/devices");
-    let (gpus_passed_on, gpus_on_bus): (Vec<_>, Vec<_>) = gpu_addresses(&devices).into_iter().partition(|address| {
-        sysfs::link_name(devices.join(address).join("driver")).is_some_and(|driver| driver.contains("vfio"))
-    });
+    let (gpus_passed_on, gpus_on_bus): (Vec<_>, Vec<_>) =
+        pci::gpus(&settings.path.sysfs).into_iter().partition(|address| {
+            sysfs::link_name(devices.join(address).join("driver")).is_some_and(|driver| driver.contains("vfio"))
+        });
     let nvml = Nvml::load(&settings.libraries.nvml);
     let driver_version = nvml.as_ref().ok().and_then(Nvml::driver_version);
     let no_gpu = || Reason::NoGpu.because("no GPU on the PCI bus");
@@ -33,16 +30,6 @@ pub(crate) fn take(settings: &Settings) -> Survey {
     }
     let ports = if settings.probes.rdma_loopback.enabled { adapters::ports(settings) } else { Vec::new() };
     Survey { gpus, gpus_on_bus, gpus_passed_on, driver_version, sockets: sockets(&settings.path), ports }
-}
-
-fn gpu_addresses(devices: &Path) -> Vec<String> {
-    let mut addresses = sysfs::names(devices);
-    addresses.retain(|address| {
-        let device = devices.join(address);
-        sysfs::hex(device.join("vendor")) == Some(NVIDIA)
-            && sysfs::hex(device.join("class")).is_some_and(|class| class >> 16 == DISPLAY_CLASS)
-    });
-    addresses
 }
 
 fn sockets(paths: &Paths) -> Vec<CpuSocket> {

@@ -4,7 +4,7 @@ use std::io;
 
 use super::protocol::{Hello, Job, Message, VERSION, Work};
 use crate::model::TargetReport;
-use crate::probes::{Bench, peer, survey};
+use crate::probes::{Bench, observe_in_worker, peer, survey};
 use crate::sys::channel::Channel;
 use crate::sys::process::{self, Role};
 
@@ -24,6 +24,10 @@ fn work(mut channel: Channel) -> io::Result<()> {
     let Job { settings, work } = channel.receive()?;
     match work {
         Work::Survey => channel.send(&Message::Surveyed(survey::take(&settings))),
+        Work::Observe { probe, thorough } => {
+            let report = observe_in_worker(probe, &settings, thorough, |seen| drop(channel.send(&Message::Saw(seen))));
+            channel.send(&Message::Measured(report))
+        }
         Work::Measure { probe, subjects } => {
             let bench = Bench::prepare(settings, &subjects);
             subjects.iter().try_for_each(|subject| {

@@ -14,7 +14,7 @@ pub(crate) use interrupt::Interrupt;
 use self::protocol::{Message, Work};
 use self::supervisor::Worker;
 use crate::model::settings::Settings;
-use crate::model::{Obstacle, Outcome, Probe, Reason, Subject, Survey, TargetReport};
+use crate::model::{ALL, Obstacle, Outcome, Probe, ProbeReport, Reason, Subject, Survey, TargetReport};
 use crate::sys::process::{self, Role};
 
 /// Call this first in `main`, before arguments are parsed or threads started.
@@ -49,8 +49,37 @@ impl Workers {
         worker.end()?;
         match answer? {
             Message::Surveyed(survey) => Ok(survey),
-            Message::Measured(_) => Err(nonsense()),
+            _ => Err(nonsense()),
         }
+    }
+
+    /// Runs a passive probe. What it saw before a hang or crash is kept.
+    pub(crate) fn observe(
+        &self,
+        settings: &Settings,
+        probe: Probe,
+        thorough: bool,
+        interrupt: &Interrupt,
+    ) -> ProbeReport {
+        const MAX_SIGHTS: usize = 2;
+        let (timeout, mut seen) = (settings.timing(probe).timeout, None);
+        let observed = Worker::start(&self.program, stuck::Claim::Survey, interrupt).and_then(|mut worker| {
+            let answer = worker.assign(settings, Work::Observe { probe, thorough }, timeout).and_then(|()| {
+                for _ in 0..=MAX_SIGHTS {
+                    match worker.next(timeout)? {
+                        Message::Saw(sight) => seen = Some(sight),
+                        Message::Measured(report) if report.target == ALL && report.samples.is_empty() => {
+                            return Ok(report);
+                        }
+                        _ => break,
+                    }
+                }
+                Err(nonsense())
+            });
+            worker.end().and(answer)
+        });
+        let target = observed.unwrap_or_else(|obstacle| TargetReport::unmeasured(ALL, obstacle));
+        ProbeReport { seen, ..ProbeReport::new(probe, vec![target]) }
     }
 
     /// Fails while an earlier worker that could not be killed still has one of the subject's devices.
@@ -78,7 +107,9 @@ impl Workers {
             subjects.iter().try_for_each(|subject| {
                 worker.claim = stuck::Claim::of(subject);
                 match worker.next(timeout)? {
-                    Message::Measured(report) if is_sound(&report, probe, subject) => reports.push(report),
+                    Message::Measured(report) if is_sound(&report, probe, subject) => {
+                        reports.push(TargetReport { follow_up: subject.follow_up, ..report })
+                    }
                     _ => return Err(nonsense()),
                 }
                 Ok(())

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::settings::Settings;
-use crate::model::{Probe, Subject, Survey, TargetReport};
+use crate::model::{Probe, Seen, Subject, Survey, TargetReport};
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -22,6 +22,11 @@ pub(super) struct Job {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Work {
     Survey,
+    /// Answered by sights, then by one report.
+    Observe {
+        probe: Probe,
+        thorough: bool,
+    },
     /// Answered subject by subject, so that a later hang does not cost the earlier results.
     Measure {
         probe: Probe,
@@ -32,5 +37,6 @@ pub(super) enum Work {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     Surveyed(Survey),
+    Saw(Seen),
     Measured(TargetReport),
 }

@@ -1,14 +1,14 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail};
-use linkpulse_core::{Control, Measure, Probe, Selection};
+use linkpulse_core::{Control, Measure, Probe, Selection, Workers};
 
 use super::print;
 use crate::cli::{Baseline, Series};
 use crate::config::Config;
 use crate::render;
 
-pub fn run(config: Config, action: Baseline) -> anyhow::Result<ExitCode> {
+pub fn run(config: Config, workers: &Workers, action: Baseline) -> anyhow::Result<ExitCode> {
     let control = Control::new(config.core)?;
     let text = match action {
         Baseline::Show { series, output } => match control.baselines(&selection(series))? {
@@ -22,6 +22,12 @@ pub fn run(config: Config, action: Baseline) -> anyhow::Result<ExitCode> {
             let probe = series.probe.context("say which probe's baseline to set, with --probe")?;
             let (measure, value) = measure_and_value(probe, series.measure, &value)?;
             render::baselines(&control.set_baseline(probe, measure, series.target.as_deref(), value)?)
+        }
+        Baseline::Export { file } => {
+            let json = serde_json::to_string_pretty(&control.export_reference(workers)?)?;
+            let Some(file) = file else { return Ok(print(&json).map(|()| ExitCode::SUCCESS)?) };
+            std::fs::write(&file, json + "\n").with_context(|| format!("cannot write {}", file.display()))?;
+            format!("Wrote {}.", file.display())
         }
         Baseline::Reset { series, .. } => match control.reset_baselines(&selection(series))? {
             entries if entries.is_empty() => "There were no baselines.".to_owned(),

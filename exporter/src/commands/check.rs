@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use linkpulse_core::{Control, Workers};
+use linkpulse_core::{Control, Reference, Workers};
 
 use crate::cli::Check;
 use crate::config::Config;
@@ -19,6 +19,13 @@ pub fn run(config: Config, workers: &Workers, arguments: &Check) -> anyhow::Resu
             );
         })?;
     }
-    let snapshot = Control::new(config.core)?.check(workers, &arguments.probes, arguments.timeout)?;
+    let control = Control::new(config.core)?;
+    let snapshot = match &arguments.reference {
+        Some(path) => {
+            let reference = crate::input::parse(path, Reference::parse)?;
+            control.check_against(workers, &reference, &arguments.probes, arguments.timeout)?
+        }
+        None => control.check(workers, &arguments.probes, arguments.timeout)?,
+    };
     super::report(&snapshot, &arguments.output)
 }

@@ -2,16 +2,18 @@
 
 mod baseline;
 mod check;
+mod doctor;
 mod knem;
 mod serve;
 mod status;
+mod topo;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use linkpulse_core::{Snapshot, Status, Workers};
 
-use crate::cli::{Cli, Command, Output, Topo};
+use crate::cli::{Cli, Command, Output};
 use crate::config::Config;
 use crate::{logging, render};
 
@@ -25,12 +27,9 @@ pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
         Command::Serve => serve::run(config, workers),
         Command::Check(arguments) => check::run(config, &workers, &arguments),
         Command::Status(output) => report(&status::fetch(config, &cli.flags)?, &output),
-        Command::Baseline(action) => baseline::run(config, action),
-        Command::Topo(Topo::Accept) => {
-            linkpulse_core::Control::new(config.core)?.accept_topology()?;
-            print("Accepted.")?;
-            Ok(ExitCode::SUCCESS)
-        }
+        Command::Baseline(action) => baseline::run(config, &workers, action),
+        Command::Topo { from, output, action } => topo::run(config, &workers, from, &output, action),
+        Command::Doctor(output) => doctor::run(&config, &workers, &output),
         Command::Knem { command } => knem::run(config, &command),
     }
 }

@@ -132,6 +132,8 @@ section! {
         allreduce: Allreduce = Allreduce::default(),
         /// The `pcie` probe.
         pcie: Pcie = Pcie::default(),
+        /// The `peer_copy` probe.
+        peer_copy: PeerCopy = PeerCopy::default(),
         /// The `rdma_loopback` probe.
         rdma_loopback: RdmaLoopback = RdmaLoopback::default(),
         /// The `host_copy` probe.
@@ -140,6 +142,12 @@ section! {
         rdma_ports: Passive = Passive::default(),
         /// The `knem` probe.
         knem: Passive = Passive::default(),
+        /// The `gpu_links` probe.
+        gpu_links: GpuLinks = GpuLinks::default(),
+        /// The `topology` probe.
+        topology: Topology = Topology::default(),
+        /// The `kernel_log` probe.
+        kernel_log: Passive = Passive::default(),
     }
 }
 
@@ -200,6 +208,26 @@ impl RdmaLoopback {
 }
 
 probe_section! {
+    /// The `peer_copy` probe.
+    PeerCopy every minutes(15), within minutes(1), {
+        /// Bytes in one copy.
+        #[serde(with = "spelling::size")]
+        size: u64 = 64 * MIB,
+    }
+}
+
+// With a half-seated bridge, asking for the links' state has taken two minutes.
+probe_section! {
+    /// The `gpu_links` probe.
+    GpuLinks every Duration::from_secs(30), within minutes(3), {}
+}
+
+probe_section! {
+    /// The `topology` probe.
+    Topology every minutes(1), within minutes(3), {}
+}
+
+probe_section! {
     /// A probe that only reads counters.
     Passive every Duration::from_secs(15), within minutes(1), {}
 }
@@ -242,6 +270,8 @@ section! {
 section! {
     /// How readings are judged.
     Baseline {
+        /// A file from `baseline export`, which a monitor that has no state starts from.
+        reference: Option<PathBuf> = None,
         /// Samples whose median becomes the baseline.
         samples: u32 = 12,
         /// The time between those samples.
@@ -277,6 +307,10 @@ impl Settings {
             Probe::RdmaLoopback => self.probes.rdma_loopback.timing(),
             Probe::HostCopy => self.probes.host_copy.timing(),
             Probe::RdmaPorts => self.probes.rdma_ports.timing(),
+            Probe::PeerCopy => self.probes.peer_copy.timing(),
+            Probe::GpuLinks => self.probes.gpu_links.timing(),
+            Probe::Topology => self.probes.topology.timing(),
+            Probe::KernelLog => self.probes.kernel_log.timing(),
             Probe::Knem => self.probes.knem.timing(),
         }
     }

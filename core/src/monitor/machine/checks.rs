@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Action, Machine, Now};
 use crate::baseline::Need;
-use crate::model::{Probe, Reason};
+use crate::model::{Cause, Probe, Reason, Snapshot, Status};
 
 pub(super) struct Check {
     id: u64,
@@ -19,6 +19,14 @@ pub(super) struct Check {
 impl Check {
     pub fn note_start(&mut self, probe: Probe) {
         self.unstarted.remove(&probe);
+    }
+
+    /// False if the probe is not one of its own.
+    pub fn await_again(&mut self, probe: Probe) -> bool {
+        let is_own = self.probes.contains(&probe);
+        self.unstarted.extend(is_own.then_some(probe));
+        self.unreported.extend(is_own.then_some(probe));
+        is_own
     }
 
     pub fn note_report(&mut self, probe: Probe) {
@@ -46,14 +54,37 @@ impl Machine {
         self.checks = waiting;
         let answer = |check: Check| {
             // A check stands on what it saw itself, not on a recent result or an unconfirmed one.
-            let snapshot = self.snapshot_of(&check.probes, now, |probe, record| {
+            let mut snapshot = self.snapshot_of(&check.probes, now, |probe, record| {
                 !check.unreported.contains(&probe)
                     && record.reason == Reason::Measured
                     && record.need() != Need::Confirming
             });
+            self.note_unmeasured(&check.probes, now, &mut snapshot);
             Action::AnswerCheck { id: check.id, snapshot: Box::new(snapshot) }
         };
         ready.into_iter().map(answer).collect()
+    }
+
+    /// What the reference has and this node has not measured keeps it from passing.
+    fn note_unmeasured(&self, probes: &[Probe], now: Now, snapshot: &mut Snapshot) {
+        for &probe in probes {
+            for (target, record) in self.ledger.targets(probe) {
+                if let Some(size) =
+                    record.tracks.iter().filter(|track| track.last.is_none()).find_map(|track| track.given_for_size)
+                    && snapshot.status != Status::Problem
+                {
+                    let evidence = format!("the reference has {probe} on it at {size} bytes");
+                    snapshot.findings.push(self.evidence(now).finding(
+                        Cause::Unmeasured,
+                        probe,
+                        target,
+                        now.wall,
+                        evidence,
+                    ));
+                    snapshot.status = Status::Unknown;
+                }
+            }
+        }
     }
 
     /// Whether a verdict is still being confirmed, or the round has yet to give up its lock.

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use self::checks::Check;
 use super::schedule::{self, Order, Schedule};
-use crate::baseline::{BaselineEntry, Edit, Ledger, Need};
-use crate::diagnosis::Sights;
+use crate::baseline::{BaselineEntry, Edit, Ledger, Need, Reference};
+use crate::diagnosis::{self, Sights};
 use crate::model::settings::Settings;
 use crate::model::{ALL, Outcome, Probe, ProbeReport, Reason, Snapshot, Storage, Survey, TargetReport, Timestamp};
 
@@ -51,6 +51,8 @@ pub(super) struct Machine {
     mode: Mode,
     pub ledger: Ledger,
     pub storage: Storage,
+    /// Waits for the first inventory, which says what its devices are called here. Nothing else runs meanwhile.
+    reference: Option<Reference>,
     sights: Sights,
     schedule: Schedule,
     /// The reports so far of the round in progress.
@@ -76,6 +78,7 @@ impl Machine {
             mode,
             ledger,
             storage: Storage::default(),
+            reference: None,
             sights: Sights::default(),
             schedule: Schedule::default(),
             round: None,
@@ -88,6 +91,14 @@ impl Machine {
             machine.hurry(Probe::ALL);
         }
         machine
+    }
+
+    pub fn start_from(&mut self, reference: Reference, now: Timestamp) {
+        if self.is_enabled(Probe::Topology) {
+            self.reference = Some(reference);
+        } else {
+            self.ledger = Ledger::from_reference(&reference, now);
+        }
     }
 
     pub fn step(&mut self, event: Event, now: Now) -> Vec<Action> {
@@ -143,7 +154,10 @@ impl Machine {
     }
 
     fn startable(&self) -> impl Iterator<Item = Probe> {
-        Probe::ALL.iter().copied().filter(|probe| !self.is_running(*probe))
+        Probe::ALL
+            .iter()
+            .copied()
+            .filter(|probe| !self.is_running(*probe) && (self.reference.is_none() || *probe == Probe::Topology))
     }
 
     fn start_what_is_due(&mut self, now: Now) -> Vec<Action> {
@@ -152,10 +166,14 @@ impl Machine {
             let Some(order) = self.schedule.take_order(probe, now.uptime) else { continue };
             self.checks.iter_mut().for_each(|check| check.note_start(probe));
             if probe.is_passive() {
-                self.observing.insert(probe, now.uptime + self.settings.timing(probe).timeout);
+                // A worker has a deadline of its own.
+                let patience = if probe.needs_worker() { Duration::MAX } else { self.settings.timing(probe).timeout };
+                self.observing.insert(probe, now.uptime.saturating_add(patience));
                 actions.push(Action::Observe(probe));
             } else {
-                round.push(order);
+                let thorough =
+                    self.ledger.slow_targets(Probe::Allreduce) + self.ledger.slow_targets(Probe::PeerCopy) > 0;
+                round.push(Order { thorough, ..order });
             }
         }
         if !round.is_empty() {
@@ -188,8 +206,14 @@ impl Machine {
     }
 
     fn record(&mut self, report: &mut ProbeReport, now: Now) {
+        if let Some(reference) = self.reference.take() {
+            let adapted = report.topology().map(|local| reference.adapted_to(local));
+            self.ledger = Ledger::from_reference(&adapted.unwrap_or(reference), now.wall);
+        }
+        let slow_before = self.ledger.slow_targets(report.probe);
         self.ledger.review(report, now.wall, &self.settings);
         self.ledger.record(report, now.wall, &self.settings.baseline);
+        self.ledger.accept_proven_replacements(&self.settings.enabled_probes());
         self.sights.note(report, now.wall);
         if !report.targets.is_empty() {
             let tally = self.tallies.entry(report.probe).or_default();
@@ -198,6 +222,22 @@ impl Machine {
             tally.device_time += report.device_time;
         }
         self.checks.iter_mut().for_each(|check| check.note_report(report.probe));
+        if self.ledger.slow_targets(report.probe) > slow_before {
+            self.follow_up(diagnosis::follow_ups(report.probe));
+        }
+    }
+
+    /// A check that has one of these waits for it, so that its answer names the cause.
+    fn follow_up(&mut self, probes: &[Probe]) {
+        for &probe in probes {
+            if self.is_enabled(probe) {
+                let is_asked_for =
+                    self.checks.iter_mut().map(|check| check.await_again(probe)).filter(|has_it| *has_it).count() > 0;
+                if is_asked_for || self.mode == Mode::Periodic {
+                    self.schedule.hurry(probe);
+                }
+            }
+        }
     }
 
     fn reschedule(&mut self, reports: &[ProbeReport], now: Now) {

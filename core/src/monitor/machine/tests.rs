@@ -19,6 +19,10 @@ impl Rig {
         settings.probes.rdma_loopback.enabled = false;
         settings.probes.rdma_ports.enabled = false;
         settings.probes.knem.enabled = false;
+        settings.probes.peer_copy.enabled = false;
+        settings.probes.gpu_links.enabled = false;
+        settings.probes.topology.enabled = false;
+        settings.probes.kernel_log.enabled = false;
         let machine = Machine::new(settings, mode, ledger, 1);
         Self { machine, uptime: Duration::ZERO, gpus: [Ok(100.0); 2], runs: [0; 2], answers: Vec::new() }
     }

@@ -2,19 +2,29 @@
 
 use super::{Machine, Now, Tally};
 use crate::baseline::TargetRecord;
-use crate::diagnosis;
+use crate::diagnosis::Evidence;
 use crate::model::{ALL, Outcome, Probe, ProbeStatus, Reason, Snapshot, Status};
 
 /// A result stays fresh for this many periods.
 const FRESH_PERIODS: u32 = 3;
 
+fn shown<T: Clone>(enabled: &[Probe], by: Probe, items: &[T]) -> Vec<T> {
+    if enabled.contains(&by) { items.to_vec() } else { Vec::new() }
+}
+
 impl Machine {
+    pub(super) fn evidence(&self, now: Now) -> Evidence<'_> {
+        Evidence { ledger: &self.ledger, sights: &self.sights, rules: &self.settings.baseline, now: now.wall }
+    }
+
     pub fn snapshot(&self, now: Now) -> Snapshot {
         self.snapshot_of(&self.settings.enabled_probes(), now, |probe, record| {
             let timing = self.settings.timing(probe);
             let age = match self.tallies.get(&probe).and_then(|tally| tally.last_run) {
                 // A port that has just gone down is news, not a lack of it.
-                Some(last_run) if probe.is_passive() && record.reason != Reason::Timeout => {
+                Some(last_run)
+                    if probe.is_passive() && !matches!(record.reason, Reason::Timeout | Reason::DriverMissing) =>
+                {
                     Some(now.uptime.saturating_sub(last_run))
                 }
                 _ => record.measured_at.map(|at| at.distance(now.wall)),
@@ -30,7 +40,7 @@ impl Machine {
         is_fresh: impl Fn(Probe, &TargetRecord) -> bool,
     ) -> Snapshot {
         let enabled: Vec<_> = probes.iter().copied().filter(|probe| self.is_enabled(*probe)).collect();
-        let findings = diagnosis::findings(&self.ledger, &self.sights, &enabled, now.wall);
+        let findings = self.evidence(now).findings(&enabled);
         let probes: Vec<_> =
             probes.iter().map(|probe| self.probe_status(*probe, |record| is_fresh(*probe, record))).collect();
         Snapshot {
@@ -38,7 +48,12 @@ impl Machine {
             findings,
             probes,
             node: self.ledger.node.clone(),
-            rdma_ports: if enabled.contains(&Probe::RdmaPorts) { self.sights.ports.clone() } else { Vec::new() },
+            drift: shown(&enabled, Probe::Topology, &self.ledger.accepted.drift()),
+            changes: shown(&enabled, Probe::Topology, &self.ledger.accepted.changes),
+            gpu_links: shown(&enabled, Probe::GpuLinks, &self.sights.gpu_links),
+            pcie_errors: shown(&enabled, Probe::GpuLinks, &self.sights.pcie_errors),
+            kernel_events: shown(&enabled, Probe::KernelLog, &self.ledger.kernel_events.counted),
+            rdma_ports: shown(&enabled, Probe::RdmaPorts, &self.sights.ports),
             knem: self.sights.knem().filter(|_| enabled.contains(&Probe::Knem)),
             storage: self.storage.clone(),
         }

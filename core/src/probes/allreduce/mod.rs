@@ -14,7 +14,7 @@ use super::{Bench, gpu_setup, repeats};
 use crate::formats::nccl_log;
 use crate::model::settings::Settings;
 use crate::model::units::median;
-use crate::model::{ALL, Conditions, Gpu, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
+use crate::model::{ALL, Gpu, GpuInfo, Measure, Obstacle, Part, Reason, SWITCH, Sample, Subject, Survey, TargetReport};
 use crate::sys::gpu::{Buffer, Runtime};
 use crate::sys::nccl::{Communicator, Nccl};
 
@@ -34,7 +34,7 @@ pub(super) fn plan(survey: &Survey, settings: &Settings) -> Result<Vec<Subject>,
     let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.as_str()).collect();
     let sees_all = survey.gpus_on_bus.iter().all(|address| addresses.contains(&address.as_str()));
     let target = if sees_all { ALL.to_owned() } else { addresses.join("+") };
-    Ok(vec![Subject { target, part: Part::Gpus(gpus) }])
+    Ok(vec![Subject::new(target, Part::Gpus(gpus))])
 }
 
 /// The node's NCCL configuration applies as it does to a job, but for what keeps the probe harmless.
@@ -74,27 +74,41 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
         return Err(Reason::LibraryMissing.because(detail));
     }
     let devices: Vec<_> = ranks.iter().map(|rank| &rank.device).collect();
-    let (_, communicator) = both(|| each(&ranks, |rank| rank.write_input(summands)), || nccl.connect(&devices))?;
+    let fill_and_describe = || {
+        each(&ranks, |rank| rank.write_input(summands))?;
+        Ok(subject.gpus().iter().map(|gpu| bench.describe(gpu)).collect::<Vec<_>>())
+    };
+    let (described, communicator) = both(fill_and_describe, || nccl.connect(&devices))?;
 
     let (seconds, latency) = Collective { communicator, ranks: &ranks }.time_both()?;
-    each(&ranks, |rank| rank.verify(summands))?;
+    let (mut conditions, _) =
+        both(|| Ok(bench.conditions(subject.gpus())), || each(&ranks, |rank| rank.verify(summands)))?;
 
-    let sample = |measure, words, value| Sample {
-        measure,
-        value,
-        setup: gpu_setup(words * size_of::<f32>(), gpus.iter().copied()),
-    };
-    let samples = vec![
-        sample(Measure::BusBandwidth, words, bus_bandwidth(words * size_of::<f32>(), gpus.len(), seconds)),
-        sample(Measure::Latency, LATENCY_WORDS, latency),
-    ];
+    let sample =
+        |measure, words, value| Sample::new(measure, value, gpu_setup(words * size_of::<f32>(), gpus.iter().copied()));
+    let bandwidth = sample(Measure::BusBandwidth, words, bus_bandwidth(words * size_of::<f32>(), gpus.len(), seconds));
+    let link_rate = switched_rate(&described).filter(|_| per_gpu == 1);
+    let samples = vec![Sample { link_rate, ..bandwidth }, sample(Measure::Latency, LATENCY_WORDS, latency)];
+
     let mut log = Vec::new();
     let _ = (&bench.nccl_log).take(MAX_LOG_BYTES).read_to_end(&mut log);
-    let conditions = Conditions {
-        transports: nccl_log::transports(&String::from_utf8_lossy(&log)),
-        library_version: Some(format!("{major}.{minor}.{patch}")),
-    };
+    conditions.transports = nccl_log::transports(&String::from_utf8_lossy(&log));
+    conditions.library_version = Some(format!("{major}.{minor}.{patch}"));
+    conditions.nccl_settings = bench.nccl_settings.clone();
+    conditions
+        .nccl_settings
+        .retain(|name, _| environment(&bench.settings, &bench.nccl_log).iter().all(|(ours, _)| ours != name));
     Ok(TargetReport::measured(&subject.target, samples, conditions))
+}
+
+/// The one-way NVLink rate of the slowest GPU, if all are behind switches. Elsewhere no one rate bounds an allreduce.
+fn switched_rate(gpus: &[GpuInfo]) -> Option<f64> {
+    let rate = |gpu: &GpuInfo| {
+        gpu.nvlink_bytes_per_second
+            .filter(|_| gpu.links_to(SWITCH) > 0)
+            .map(|rate| rate * gpu.links_up().unwrap_or(0) as f64)
+    };
+    gpus.iter().map(rate).collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min)
 }
 
 /// The rate at which a ring would have to move data over each link, as nccl-tests defines it.

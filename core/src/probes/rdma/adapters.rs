@@ -1,10 +1,12 @@
 //! The node's RDMA ports, from `class/infiniband`.
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use crate::model::settings::Settings;
-use crate::model::{AdapterKind, LinkLayer, RdmaPort, text};
+use crate::model::{AdapterKind, Gid, LinkLayer, RdmaPort, text};
 use crate::probes::pci;
 use crate::sys::{patient, sysfs};
 
@@ -12,6 +14,44 @@ const CONNECTX_7: u32 = 0x1021;
 
 pub(in crate::probes) fn directory(settings: &Settings, port: &RdmaPort) -> PathBuf {
     settings.path.sysfs.join(format!("class/infiniband/{}/ports/{}", port.device, port.port))
+}
+
+/// The sysfs directory of the card. Soft-RoCE's is that of the network card that it runs on.
+pub(in crate::probes) fn hardware(settings: &Settings, adapter: &str) -> PathBuf {
+    let class = settings.path.sysfs.join("class");
+    let parent = sysfs::text(class.join("infiniband").join(adapter).join("parent")).filter(|name| !name.contains('/'));
+    parent
+        .map_or_else(|| class.join("infiniband").join(adapter), |parent| class.join("net").join(parent))
+        .join("device")
+}
+
+/// Where the adapter's device file should be.
+pub(in crate::probes) fn device_file(settings: &Settings, adapter: &str) -> Option<PathBuf> {
+    let class = settings.path.sysfs.join("class/infiniband_verbs");
+    let name = sysfs::names(&class)
+        .into_iter()
+        .find(|file| sysfs::text(class.join(file).join("ibdev")).as_deref() == Some(adapter))?;
+    Some(settings.path.dev.join("infiniband").join(name))
+}
+
+/// The entries of a port's GID table that are in use.
+pub(in crate::probes) fn gids(port_directory: &Path) -> Vec<Gid> {
+    // A table has hundreds of places, and is filled from the first free one.
+    const LONGEST_GAP: u8 = 16;
+    let mut gids: Vec<Gid> = Vec::new();
+    for index in 0..=u8::MAX {
+        let read = |directory| sysfs::text(port_directory.join(format!("{directory}/{index}")));
+        match read("gids").and_then(|gid| gid.parse::<Ipv6Addr>().ok()).filter(|gid| gid.segments()[4..] != [0; 4]) {
+            Some(gid) => gids.push(Gid {
+                index,
+                gid: gid.to_string(),
+                is_roce_v2: read("gid_attrs/types").is_some_and(|kind| kind.ends_with("v2")),
+            }),
+            None if index - gids.last().map_or(0, |last| last.index) > LONGEST_GAP => break,
+            None => {}
+        }
+    }
+    gids
 }
 
 /// The ports that the filters let through, without their counters. Pseudo-devices have none.
@@ -41,7 +81,9 @@ fn describe(adapter: &Path, name: &str, number: u8) -> RdmaPort {
     RdmaPort {
         device: name.to_owned(),
         port: number,
-        kind: if adapter.join("device/physfn").symlink_metadata().is_ok() {
+        kind: if adapter.join("device/physfn").symlink_metadata().is_ok()
+            || sysfs::link_name(adapter.join("device")).is_some_and(|device| device.contains(".sf."))
+        {
             AdapterKind::VirtualFunction
         } else if name.contains("bond") {
             AdapterKind::Bond
@@ -68,7 +110,9 @@ fn manages_nvswitches(adapter: &Path, port: &RdmaPort) -> bool {
     let is_likely = port.link_layer == LinkLayer::Infiniband
         && port.rate_bytes_per_second.is_none_or(|rate| rate <= 12.5e9)
         && sysfs::hex(adapter.join("device/device")) == Some(CONNECTX_7);
-    is_likely && read_patiently(vec![adapter.join("device/vpd")]).flatten().any(|data| data.contains("SMDL=SW_MNG"))
+    static KNOWN: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
+    let ask = || sysfs::text(adapter.join("device/vpd")).is_some_and(|data| data.contains("SMDL=SW_MNG"));
+    is_likely && *KNOWN.lock().unwrap_or_else(PoisonError::into_inner).entry(port.identity()).or_insert_with(ask)
 }
 
 /// The numbers in these files of a port's counter directories, by file name. The first directory wins.

@@ -29,6 +29,8 @@ functions! {
         fn cuMemsetD32Async(u64, c_uint, usize, Handle) -> c_int;
         fn cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle) -> c_int;
         fn cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle) -> c_int;
+        fn cuCtxEnablePeerAccess(Handle, c_uint) -> c_int;
+        fn cuMemcpyPeerAsync(u64, Handle, u64, Handle, usize, Handle) -> c_int;
         optional fn cuMemGetHandleForAddressRange(*mut c_void, u64, usize, c_int, u64) -> c_int;
     }
 }
@@ -115,6 +117,21 @@ impl Api for Cuda {
 
     unsafe fn download(&self, from: Buffer, to: *mut c_void, stream: Handle) -> Result<()> {
         call!(self, cuMemcpyDtoHAsync_v2(to, from.address, from.bytes, stream))
+    }
+
+    fn reach(&self, peer: Handle) -> Result<()> {
+        const UNSUPPORTED: c_int = 217;
+        const ALREADY_ENABLED: c_int = 704;
+        const TOO_MANY_PEERS: c_int = 711;
+        // SAFETY: the handle came from this library.
+        match unsafe { (self.0.cuCtxEnablePeerAccess)(peer, 0) } {
+            UNSUPPORTED | ALREADY_ENABLED | TOO_MANY_PEERS => Ok(()),
+            status => self.check("cuCtxEnablePeerAccess", status),
+        }
+    }
+
+    fn copy_to_peer(&self, from: (Handle, Buffer), to: (Handle, Buffer), stream: Handle) -> Result<()> {
+        call!(self, cuMemcpyPeerAsync(to.1.address, to.0, from.1.address, from.0, to.1.bytes, stream))
     }
 
     #[cfg(feature = "rdma")]

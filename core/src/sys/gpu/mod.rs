@@ -35,6 +35,9 @@ trait Api: Sync {
     /// # Safety
     /// `to` must hold `from.bytes` bytes and stay allocated until the stream has run the copy.
     unsafe fn download(&self, from: Buffer, to: *mut c_void, stream: Handle) -> Result<()>;
+    /// Lets the current device reach `peer`'s memory, if the hardware allows it.
+    fn reach(&self, peer: Handle) -> Result<()>;
+    fn copy_to_peer(&self, from: (Handle, Buffer), to: (Handle, Buffer), stream: Handle) -> Result<()>;
     #[cfg(feature = "rdma")]
     fn export(&self, buffer: Buffer) -> Result<std::os::fd::OwnedFd>;
     fn record(&self, event: Handle, stream: Handle) -> Result<()>;
@@ -123,6 +126,21 @@ impl Device {
         self.time(times, || unsafe { self.api.download(from, to.start.as_ptr().cast(), self.stream) })
     }
 
+    pub fn fill_and_wait(&self, buffer: Buffer, word: u32) -> Result<()> {
+        self.time(1, || self.fill(buffer, word)).map(drop)
+    }
+
+    pub fn reach(&self, peer: &Self) -> Result<()> {
+        self.make_current()?;
+        self.api.reach(peer.context)
+    }
+
+    /// Like [`Self::upload`], from this device to another.
+    pub fn copy_to_peer(&self, from: Buffer, peer: &Self, to: Buffer, times: u32) -> Result<f64> {
+        let to = to.part(0, from.words());
+        self.time(times, || self.api.copy_to_peer((self.context, from), (peer.context, to), self.stream))
+    }
+
     fn time(&self, times: u32, enqueue: impl Fn() -> Result<()>) -> Result<f64> {
         self.start_stopwatch()?;
         (0..times).try_for_each(|_| enqueue())?;
@@ -193,13 +211,32 @@ mod tests {
 
     use super::*;
 
+    fn first_gpu() -> Device {
+        let libraries = Libraries::default();
+        let gpu = crate::sys::nvml::Nvml::load(&libraries.nvml).unwrap().gpus(&[]).unwrap().remove(0);
+        Runtime::load(&libraries).unwrap().open(&gpu.address).unwrap()
+    }
+
+    /// The calls of `peer_copy`, with one GPU as both ends.
+    #[test]
+    #[ignore = "needs a real GPU"]
+    fn real_gpu_copies_to_a_peer() {
+        let (from, to) = (first_gpu(), first_gpu());
+        let (source, destination, mut host) =
+            (from.allocate(1024).unwrap(), to.allocate(1024).unwrap(), to.allocate_pinned(1024).unwrap());
+        from.fill_and_wait(source, 7).unwrap();
+        to.fill_and_wait(destination, 8).unwrap();
+        from.reach(&to).unwrap();
+        from.copy_to_peer(source, &to, destination, 2).unwrap();
+        to.download(destination, &mut host, 1).unwrap();
+        assert_eq!(host.words(), [7; 1024]);
+    }
+
     /// The half of GPUDirect that needs no adapter.
     #[test]
     #[ignore = "needs a real GPU whose driver has dma-buf"]
     fn real_gpu_memory_is_exported_as_a_dma_buf() {
-        let libraries = Libraries::default();
-        let gpu = crate::sys::nvml::Nvml::load(&libraries.nvml).unwrap().gpus(&[]).unwrap().remove(0);
-        let device = Runtime::load(&libraries).unwrap().open(&gpu.address).unwrap();
+        let device = first_gpu();
         let descriptor = device.export(device.allocate((2 << 20) / WORD).unwrap()).unwrap();
         let file = std::fs::read_link(format!("/proc/self/fd/{}", descriptor.as_raw_fd())).unwrap();
         assert!(file.to_string_lossy().contains("dmabuf"), "{file:?}");

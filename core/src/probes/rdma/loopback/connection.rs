@@ -10,7 +10,6 @@ use crate::probes::pattern::{Errors, POISON, Pattern};
 use crate::probes::rdma::adapters;
 use crate::sys::gpu::{Buffer, Device, Pinned, Runtime};
 use crate::sys::memory::SharedMemory;
-use crate::sys::sysfs;
 use crate::sys::verbs::{Endpoint, Region};
 
 const WORD: usize = size_of::<u32>();
@@ -43,7 +42,10 @@ impl Connection {
             pattern.fill(staging.words());
             device.fill(destination, POISON)?;
             device.upload(&staging, source, 1)?;
-            let regions = (sender.register_gpu(&device, source)?, receiver.register_gpu(&device, destination)?);
+            let regions = (
+                sender.register_gpu(&device, source).map_err(|why| why.blaming(&path.from.device))?,
+                receiver.register_gpu(&device, destination)?,
+            );
             (regions.0, regions.1, Memory::Gpu { device, destination, staging })
         } else {
             let allocate = || SharedMemory::create(words).map_err(Obstacle::system("allocate memory"));
@@ -100,24 +102,21 @@ impl Connection {
 
 fn endpoint(settings: &Settings, port: &RdmaPort) -> Result<Endpoint, Obstacle> {
     let route = route::find(port, &adapters::directory(settings, port))?;
-    Endpoint::open(&port.device, route).map_err(|obstacle| match obstacle.reason {
-        // libibverbs leaves out an adapter whose device file is absent, as it does one without a provider.
-        Reason::LibraryMissing if !has_device_file(settings, &port.device) => {
-            let directory = settings.path.dev.join("infiniband");
-            Reason::NoDeviceAccess.because(format_args!(
-                "{} has no device file in {}",
-                port.device,
-                directory.display()
-            ))
+    Endpoint::open(&port.device, route).map_err(|obstacle| {
+        match obstacle.reason {
+            // libibverbs leaves out an adapter whose device file is absent, as it does one without a provider.
+            Reason::LibraryMissing
+                if !adapters::device_file(settings, &port.device).is_some_and(|file| file.exists()) =>
+            {
+                let directory = settings.path.dev.join("infiniband");
+                Reason::NoDeviceAccess.because(format_args!(
+                    "{} has no device file in {}",
+                    port.device,
+                    directory.display()
+                ))
+            }
+            _ => obstacle,
         }
-        _ => obstacle,
-    })
-}
-
-fn has_device_file(settings: &Settings, adapter: &str) -> bool {
-    let class = settings.path.sysfs.join("class/infiniband_verbs");
-    sysfs::names(&class).iter().any(|file| {
-        sysfs::text(class.join(file).join("ibdev")).as_deref() == Some(adapter)
-            && settings.path.dev.join("infiniband").join(file).exists()
+        .blaming(&port.device)
     })
 }

@@ -7,8 +7,8 @@ use super::connection::Connection;
 use crate::model::settings::Settings;
 use crate::model::units::median;
 use crate::model::{
-    Conditions, Measure, Obstacle, PACKET_COUNTERS, Part, PortPath, RdmaPort, Reason, Sample, Setup, Subject,
-    TargetReport,
+    Conditions, LinkState, Measure, Obstacle, PACKET_COUNTERS, Part, PortPath, RdmaPort, Reason, Sample, Setup,
+    Subject, TargetReport,
 };
 use crate::probes::rdma::adapters;
 use crate::probes::{Bench, pci};
@@ -25,8 +25,10 @@ const SMALL_WRITES: Range<usize> = 9..512;
 /// Adapters cache their counters for about 12 ms.
 const COUNTERS_SETTLE: Duration = Duration::from_millis(15);
 const TRAFFIC_WINDOW: Duration = Duration::from_millis(40);
-/// Subnet management and keep-alives stay far below this.
+/// Subnet management and keep-alives stay below the first, and a file system's chatter below the second.
 const IDLE_PACKETS_PER_SECOND: f64 = 500.0;
+const IDLE_SHARE_OF_RATE: f64 = 0.001;
+const LARGEST_PACKET: f64 = 4096.0;
 
 pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
     let (settings, Part::Ports(path)) = (&bench.settings, &subject.part) else {
@@ -41,10 +43,17 @@ pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<Tar
     let size = settings.probes.rdma_loopback.size as usize & !(SMALL_BYTES - 1);
     let pilot = size..size + size.min(PILOT_BYTES);
     let mut connection = Connection::open(settings, path, pilot.end + SMALL_WRITES.end * SMALL_BYTES)?;
-    connection.time(pilot.clone())?;
+    connection.time(pilot.clone()).map_err(|obstacle| match obstacle.reason {
+        // Some chipsets let GPU memory be registered and then cannot route to it.
+        Reason::VendorError if path.gpu.is_some() => {
+            Reason::NoGpudirect.because(obstacle.detail).blaming(&path.from.device)
+        }
+        _ => obstacle,
+    })?;
     let rate = pilot.len() as f64 / connection.time(pilot.clone())?;
     let load = Load::fitting(size, rate, settings.probes.rdma_loopback.timeout);
     let bandwidth = time_large(&mut connection, &load)?;
+    let conditions = if path.gpu.is_some() { bench.conditions(subject.gpus()) } else { Conditions::default() };
     let (latency, small_writes) = time_small(&mut connection, pilot.end)?;
 
     // This wait also lets the last writes land: a completion says only that the adapter has them.
@@ -54,10 +63,35 @@ pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<Tar
         return Err(Reason::JobArrived.because(job));
     }
 
-    let sample = |measure, bytes, value| Sample { measure, value, setup: setup(path, bytes, is_local) };
-    let samples =
-        vec![sample(Measure::WriteBandwidth, size, bandwidth), sample(Measure::Latency, SMALL_BYTES, latency)];
-    Ok(TargetReport::measured(&subject.target, samples, Conditions::default()))
+    let sample = |measure, bytes, value| Sample::new(measure, value, setup(path, bytes, is_local));
+    let link_rate = link_rate(settings, path).filter(|_| is_local);
+    let kind = (path.from == path.to, path.gpu.is_some(), &path.from.model);
+    let bandwidth = Sample {
+        link_rate,
+        class: link_rate.map(|rate| format!("{kind:?} {rate}")),
+        ..sample(Measure::WriteBandwidth, size, bandwidth)
+    };
+    Ok(TargetReport::measured(
+        &subject.target,
+        vec![bandwidth, sample(Measure::Latency, SMALL_BYTES, latency)],
+        conditions,
+    ))
+}
+
+/// The least of the ports' and their PCIe links' rates. Across the root complex, a GPU sets a limit that no link shows.
+fn link_rate(settings: &Settings, path: &PortPath) -> Option<f64> {
+    let root = &settings.path.sysfs;
+    let of_pcie = |address: &str| LinkState::narrowest(&pci::describe(root, &pci::directory(root, address))?.links());
+    let of_port = |port: &RdmaPort| Some(port.rate_bytes_per_second?.min(of_pcie(&port.pci.as_ref()?.address)?));
+    let of_gpu = match &path.gpu {
+        Some(gpu) => {
+            let pci = pci::describe(root, &pci::directory(root, &gpu.address))?;
+            let is_near = pci.place().shares_uplink(path.from.pci.as_ref()?);
+            pci.links().first().filter(|_| is_near)?.capability.bytes_per_second()
+        }
+        None => f64::MAX,
+    };
+    Some(of_port(&path.from)?.min(of_port(&path.to)?).min(of_gpu))
 }
 
 /// The port's rate is left out: a link that came back slower must be judged against the old one.
@@ -80,7 +114,7 @@ fn beside_a_job(settings: &Settings, path: &PortPath, job: &str) -> Obstacle {
     written.err().unwrap_or_else(|| Reason::PortBusy.because(format_args!("{job}; a liveness write worked")))
 }
 
-/// Says so if either port is carrying someone else's packets.
+/// Says so if either port is carrying someone else's packets, or may be.
 fn traffic(settings: &Settings, path: &PortPath) -> Option<String> {
     let packets = |port: &RdmaPort| {
         let is_wanted = |name: &str| PACKET_COUNTERS.as_flattened().contains(&name.trim_end_matches("_64"));
@@ -92,14 +126,20 @@ fn traffic(settings: &Settings, path: &PortPath) -> Option<String> {
     let (started, before) = (Instant::now(), ports.map(packets));
     std::thread::sleep(TRAFFIC_WINDOW);
     let after = ports.map(packets);
-    let limit = IDLE_PACKETS_PER_SECOND * started.elapsed().as_secs_f64();
-    let is_busy = |index: &usize| {
-        let mut counts = before[*index].into_iter().zip(after[*index]);
-        counts.any(|(before, after)| {
-            before.zip(after).is_some_and(|(before, after)| after.saturating_sub(before) as f64 > limit)
-        })
-    };
-    (0..ports.len()).find(is_busy).map(|index| format!("{} is carrying traffic", ports[index].target()))
+    let seconds = started.elapsed().max(TRAFFIC_WINDOW).as_secs_f64();
+    ports.iter().zip(before.into_iter().zip(after)).find_map(|(port, (before, after))| {
+        let limit = IDLE_PACKETS_PER_SECOND
+            .max(port.rate_bytes_per_second.unwrap_or(0.0) * IDLE_SHARE_OF_RATE / LARGEST_PACKET);
+        match before.into_iter().zip(after).filter_map(|(before, after)| Some(after?.saturating_sub(before?))).max() {
+            Some(packets) => {
+                (packets as f64 > limit * seconds).then(|| format!("{} is carrying traffic", port.target()))
+            }
+            None => Some(format!(
+                "cannot tell if {} is in use: its counters are not in this network namespace",
+                port.target()
+            )),
+        }
+    })
 }
 
 #[derive(Debug, PartialEq)]

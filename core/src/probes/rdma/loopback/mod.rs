@@ -32,9 +32,11 @@ pub(in crate::probes) fn plan(survey: &Survey, settings: &Settings) -> Result<Ve
         let target = format!("{from}->{to}");
         match (find(&from), find(&to)) {
             (Some(from), Some(to)) => subject(target, from, to, None),
-            _ => {
-                Subject { target, part: Part::Unfit(Reason::NoAdapter.because("this node lacks one of the two ports")) }
-            }
+            _ => Subject {
+                follow_up: false,
+                target,
+                part: Part::Unfit(Reason::NoAdapter.because("this node lacks one of the two ports")),
+            },
         }
     }));
 
@@ -49,7 +51,11 @@ pub(in crate::probes) fn plan(survey: &Survey, settings: &Settings) -> Result<Ve
 
 fn subject(target: String, from: &RdmaPort, to: &RdmaPort, gpu: Option<&Gpu>) -> Subject {
     let path = PortPath { from: from.clone(), to: to.clone(), gpu: gpu.cloned(), beside_job: None };
-    Subject { target, part: fitness(from).and(fitness(to)).map_or_else(Part::Unfit, |()| Part::Ports(Box::new(path))) }
+    Subject {
+        follow_up: false,
+        target,
+        part: fitness(from).and(fitness(to)).map_or_else(Part::Unfit, |()| Part::Ports(Box::new(path))),
+    }
 }
 
 fn fitness(port: &RdmaPort) -> Result<(), Obstacle> {
@@ -74,6 +80,12 @@ fn nearest_gpus<'a>(ports: &[&'a RdmaPort], gpus: &'a [Gpu]) -> Vec<(&'a RdmaPor
             (std::cmp::Reverse(gpu.pci.as_ref().map(|other| place.nearness(other))), uses)
         });
         pairs.extend(nearest.map(|gpu| (*port, gpu)));
+    }
+    // Where adapters sit beside GPUs, the others are for storage, and NCCL uses no GPUDirect on them.
+    let is_beside =
+        |(port, gpu): &(&RdmaPort, &Gpu)| port.pci.iter().zip(&gpu.pci).any(|(port, gpu)| port.shares_uplink(gpu));
+    if pairs.iter().any(is_beside) {
+        pairs.retain(is_beside);
     }
     pairs
 }

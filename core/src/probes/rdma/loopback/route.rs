@@ -4,6 +4,7 @@ use std::net::Ipv6Addr;
 use std::path::Path;
 
 use crate::model::{LinkLayer, Obstacle, RdmaPort, Reason};
+use crate::probes::rdma::adapters;
 use crate::sys::sysfs;
 use crate::sys::verbs::Route;
 
@@ -20,10 +21,12 @@ pub(super) fn find(port: &RdmaPort, directory: &Path) -> Result<Route, Obstacle>
         let pkey_index = (0..PKEYS_TRIED).find(is_full).unwrap_or(0);
         return Ok(Route { by_lid: true, pkey_index, ..route(0, gid(0).unwrap_or(Ipv6Addr::UNSPECIFIED)) });
     }
-    let entries = (0..=u8::MAX).filter_map(|index| {
-        let gid = gid(index).filter(|gid| gid.segments()[4..] != [0; 4])?;
-        let is_v2 = sysfs::text(directory.join(format!("gid_attrs/types/{index}")))?.ends_with("v2");
-        Some(((!is_v2, gid.to_ipv4_mapped().is_none(), gid.is_unicast_link_local()), route(index, gid)))
+    let entries = adapters::gids(directory).into_iter().filter_map(|entry| {
+        let gid: Ipv6Addr = entry.gid.parse().ok()?;
+        Some((
+            (!entry.is_roce_v2, gid.to_ipv4_mapped().is_none(), gid.is_unicast_link_local()),
+            route(entry.index, gid),
+        ))
     });
     let best = entries.min_by_key(|(shortcomings, _)| *shortcomings).map(|(_, route)| route);
     best.ok_or_else(|| Reason::NoGid.because(format_args!("{} has no GID in this network namespace", port.target())))

@@ -1,5 +1,7 @@
 //! The GPUs and their users, from NVML.
 
+mod links;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -58,11 +60,15 @@ impl Nvml {
     }
 }
 
-fn describe(device: &Device) -> Result<Gpu, NvmlError> {
-    let pci = device.pci_info()?;
+/// As sysfs spells it.
+fn address_of(pci: &nvml_wrapper::struct_wrappers::device::PciInfo) -> String {
     let function = pci.bus_id.rsplit('.').next().and_then(|digit| digit.parse::<u8>().ok());
+    format!("{:04x}:{:02x}:{:02x}.{}", pci.domain, pci.bus, pci.device, function.unwrap_or(0))
+}
+
+fn describe(device: &Device) -> Result<Gpu, NvmlError> {
     Ok(Gpu {
-        address: format!("{:04x}:{:02x}:{:02x}.{}", pci.domain, pci.bus, pci.device, function.unwrap_or(0)),
+        address: address_of(&device.pci_info()?),
         uuid: text::one_line(&device.uuid()?),
         model: text::one_line(&device.name()?),
         pci: None,

@@ -1,0 +1,127 @@
+//! A series with its last sample, judged against its history, its hardware and its siblings.
+
+use serde::{Deserialize, Serialize};
+
+use super::floor::Floors;
+use super::latch::Latch;
+use super::series::Series;
+use crate::model::settings::Baseline as Rules;
+use crate::model::{Conditions, Measure, Reading, Setup, Timestamp, Verdict};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Track {
+    pub measure: Measure,
+    /// `None` for a baseline that was given before any sample; the first sample adopts it.
+    pub last: Option<Observation>,
+    /// The only size that may adopt it.
+    pub given_for_size: Option<u64>,
+    pub series: Series,
+    pub below_floor: Latch,
+    /// The circumstances of the last sample that was clearly good, to see what has changed since.
+    pub healthy_conditions: Option<Conditions>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Observation {
+    pub value: f64,
+    pub at: Timestamp,
+    pub setup: Setup,
+    pub class: Option<String>,
+    pub floors: Floors,
+    pub conditions: Conditions,
+}
+
+impl Track {
+    pub fn new(measure: Measure) -> Self {
+        Self {
+            measure,
+            last: None,
+            given_for_size: None,
+            series: Series::default(),
+            below_floor: Latch::default(),
+            healthy_conditions: None,
+        }
+    }
+
+    pub fn takes(&self, measure: Measure, setup: &Setup) -> bool {
+        self.measure == measure
+            && self
+                .last
+                .as_ref()
+                .map_or(self.given_for_size.is_none_or(|size| size == setup.size_bytes), |last| last.setup == *setup)
+    }
+
+    pub fn judge(&mut self, sample: &Observation, rules: &Rules) {
+        self.series.judge(sample.value, self.measure.unit(), sample.at, rules);
+        self.below_floor.observe(sample.floors.is_missed_by(sample.value), sample.at, rules);
+    }
+
+    /// What is known to be bad does not become the baseline.
+    pub fn learn(&mut self, sample: &Observation, rules: &Rules) {
+        if !sample.floors.is_missed_by(sample.value) {
+            self.series.learn(sample.value, self.measure.unit(), sample.at, rules);
+        }
+        let unit = self.measure.unit();
+        if self
+            .series
+            .baseline
+            .as_ref()
+            .is_some_and(|baseline| unit.shortfall(sample.value, baseline.value) < baseline.margin(unit, rules) / 2.0)
+        {
+            self.healthy_conditions = Some(sample.conditions.clone());
+        }
+    }
+
+    pub fn degraded_since(&self) -> Option<Timestamp> {
+        self.series.degraded.set_since.or(self.below_floor.set_since)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        if self.below_floor.set_since.is_some() { Verdict::Degraded } else { self.series.verdict() }
+    }
+
+    pub fn is_confirming(&self) -> bool {
+        self.series.degraded.count() > 0 || self.below_floor.count() > 0
+    }
+
+    /// Whether the last sample, confirmed or not, was too low.
+    pub fn looks_low(&self, rules: &Rules) -> bool {
+        self.last.as_ref().is_some_and(|last| {
+            last.floors.is_missed_by(last.value)
+                || self
+                    .series
+                    .baseline
+                    .as_ref()
+                    .is_some_and(|baseline| baseline.is_low(last.value, self.measure.unit(), rules))
+        })
+    }
+
+    pub fn acquit(&mut self) {
+        (self.series.degraded, self.below_floor) = Default::default();
+    }
+
+    pub fn reading(&self, target: &str, rules: &Rules) -> Option<Reading> {
+        let last = self.last.as_ref()?;
+        let baseline = self.series.baseline.as_ref().map(|baseline| baseline.value);
+        let (progress, progress_needed) = match self.verdict() {
+            Verdict::Learning if !self.is_confirming() => (self.series.samples_learned(), rules.samples),
+            _ => (self.series.degraded.count().max(self.below_floor.count()), rules.confirmations),
+        };
+        Some(Reading {
+            target: target.to_owned(),
+            measure: self.measure,
+            value: last.value,
+            baseline,
+            ratio: baseline.map(|baseline| self.measure.unit().ratio(last.value, baseline)),
+            hardware_ratio: last.floors.link_rate.map(|rate| last.value / rate),
+            sibling_ratio: last.floors.siblings.map(|typical| last.value / typical),
+            below_floor: self.below_floor.set_since.is_some(),
+            verdict: self.verdict(),
+            progress,
+            progress_needed,
+            measured_at: last.at,
+            size_bytes: last.setup.size_bytes,
+            conditions: last.conditions.clone(),
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! Recognises which kind of topology a text is.
+
+use super::{topo_matrix, topo_xml};
+use crate::model::{Topology, text};
+use crate::topology::expected_path;
+
+impl Topology {
+    /// Reads our own JSON or a reference file, the output of `nvidia-smi topo -m`, or NCCL's topology XML.
+    ///
+    /// Prompts, Markdown, escape codes and any kind of space around them are ignored.
+    ///
+    /// # Errors
+    /// A message that says what is wrong, and on which line.
+    pub fn parse(pasted: &str) -> Result<Self, String> {
+        let pasted = text::without_escape_codes(pasted);
+        let unknown = || {
+            Err("this is not linkpulse's JSON, the output of `nvidia-smi topo -m`, or NCCL's topology XML".to_owned())
+        };
+        let read = json(&pasted)
+            .or_else(|| topo_xml::parse(&pasted))
+            .or_else(|| topo_matrix::parse(&pasted))
+            .unwrap_or_else(unknown);
+        let mut topology = read.map_err(|error| text::one_line(&error))?;
+        topology.expected = expected_path(&topology);
+        Ok(topology)
+    }
+}
+
+fn json(pasted: &str) -> Option<Result<Topology, String>> {
+    let start = pasted.find('{').filter(|_| pasted.contains("\"matrix\""))?;
+    let value = serde_json::Deserializer::from_str(&pasted[start..]).into_iter::<serde_json::Value>().next()?;
+    let topology =
+        value.and_then(|value| serde_json::from_value::<Topology>(value.get("topology").unwrap_or(&value).clone()));
+    Some(topology.map_err(|error| error.to_string()).and_then(|topology| {
+        match topology.gpus.len() + topology.nics.len() {
+            ..=topo_matrix::MAX_DEVICES => Ok(topology),
+            _ => Err(format!("it has over {} devices", topo_matrix::MAX_DEVICES)),
+        }
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const MATRIX: &str = "\tGPU0\tGPU1\tNIC0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\n\
+                          GPU0\t X \tNV4\tPIX\t0-7,16-23\t0\t\tN/A\n\
+                          GPU1\tNV4\t X \tSYS\t8-15\t1\t\tN/A\n\
+                          NIC0\tPIX\tSYS\t X \t\t\n\nLegend:\n\n  X    = Self\n\nNIC Legend:\n\n  NIC0: mlx5_3\n";
+    const XML: &str = r#"<system version="1"><cpu numaid="0"><pci busid="0000:10:00.0" class="0x060400">
+        <pci busid="0000:12:00.0" class="0x030200"><gpu><nvlink target="0000:92:00.0" count="4" tclass="0x030200"/></gpu></pci>
+        <pci busid="0000:13:00.0" class="0x020700"><nic><net name="mlx5_3" speed="200000"/></nic></pci></pci>
+        <nic><net name="docker0"/></nic></cpu><cpu numaid="1"><!-- <pci> -->
+        <pci busid="0000:92:00.0" class="0x030200"><gpu><nvlink target="0000:12:00.0" count="4" tclass="0x030200"/></gpu></pci>
+        </cpu></system>"#;
+
+    #[test]
+    fn a_matrix_gives_connections_affinities_and_names() {
+        let topology = Topology::parse(MATRIX).unwrap();
+        assert_eq!([&topology.matrix["GPU0"]["GPU1"], &topology.matrix["NIC0"]["GPU1"]], ["NV4", "SYS"]);
+        assert_eq!((topology.gpus[0].cpus.as_deref(), topology.gpus[1].numa_node), (Some("0-7,16-23"), Some(1)));
+        assert_eq!(topology.nics[0].device(), "mlx5_3");
+        assert_eq!(topology.expected.unwrap().most_bytes_per_second, Some(100e9));
+    }
+
+    #[test]
+    fn however_a_matrix_is_pasted_it_reads_the_same() {
+        let quoted: String = MATRIX.lines().map(|line| format!("> {line}\n")).collect();
+        for pasted in [
+            MATRIX.replace('\t', " \u{a0} "),
+            MATRIX.replace('\n', "\r\n"),
+            MATRIX.replace('\n', "\n\n"),
+            MATRIX.replacen("\tGPU0", "\t\x1b[4mGPU0", 1).replace("ID\n", "ID\x1b[0m\n"),
+            MATRIX.replacen("\tGPU0", "\t[4mGPU0", 1).replace("ID\n", "ID[0m\n"),
+            format!("```\nroot@node:~# nvidia-smi topo -m\n{}```", MATRIX.trim_start()),
+            MATRIX.replace("SYS", "SOC").replace("NIC0", "mlx5_3"),
+            MATRIX.split_once('\n').unwrap().1.to_owned(),
+            quoted,
+        ] {
+            assert_eq!(Topology::parse(&pasted), Topology::parse(MATRIX), "{pasted}");
+        }
+    }
+
+    #[test]
+    fn xml_json_and_matrix_of_one_node_do_not_differ() {
+        let from_xml = Topology::parse(&format!("$ cat topo.xml\n{XML}\n$ ")).unwrap();
+        assert_eq!(from_xml.differences(&Topology::parse(MATRIX).unwrap()), []);
+        assert_eq!(Topology::parse(&serde_json::to_string(&from_xml).unwrap()), Ok(from_xml.clone()));
+
+        let worse = from_xml.differences(&Topology::parse(&MATRIX.replace("NV4", "NV3")).unwrap());
+        assert_eq!(worse.iter().map(ToString::to_string).collect::<Vec<_>>(), ["the way to GPU1 was NV4 and is NV3"]);
+    }
+
+    #[test]
+    fn what_is_not_a_whole_topology_is_refused_with_the_cause() {
+        for (pasted, cause) in [
+            ("\tGPU0\tGPU1\n GPU0\tX\tOK\n GPU1\tOK\tX\n".to_owned(), "topo -p2p"),
+            (MATRIX.replace("NIC0\tPIX\tSYS\t X", ""), "3 columns but only 2 rows"),
+            (MATRIX.replace("GPU1\tNV4", "GPU1\tNV4\tNV4"), "line 3"),
+            (XML.replace("</gpu>", ""), "expected 'gpu' tag"),
+            (format!("<system>{}", "<pci>".repeat(100_000)), "nested"),
+            (String::new(), "this is not"),
+        ] {
+            let error = Topology::parse(&pasted).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_file_is_refused_or_has_a_row_for_every_device(is_xml: bool, at in 0..600usize, cut in 0..30usize, junk in "\\PC{0,9}") {
+            let mut pasted = if is_xml { XML } else { MATRIX }.to_owned();
+            let at = at % pasted.len();
+            pasted.replace_range(at..pasted.len().min(at + cut), &junk);
+            if let Ok(topology) = Topology::parse(&pasted) {
+                prop_assert_eq!(topology.matrix.len(), topology.gpus.len() + topology.nics.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Where a device sits on the PCI bus, and how wide the way to it is.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::codes;
+
+/// A device and the way down to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PciDevice {
+    /// As sysfs spells it: `0000:18:00.0`.
+    pub address: String,
+    /// Such as `pci0000:00`.
+    pub host_bridge: Option<String>,
+    /// Each bridge from the root port down, then the device itself.
+    pub hops: Vec<Hop>,
+    /// The NUMA node that it hangs on.
+    pub numa_node: Option<u32>,
+    /// The physical slot's name.
+    pub slot: Option<String>,
+    /// What the IOMMU does to its transfers.
+    pub iommu: Option<Iommu>,
+}
+
+/// One function on the way to a device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Hop {
+    /// Its PCI address.
+    pub address: String,
+    /// What its link is trained to. An idle GPU's drops to save power.
+    pub link: Option<PcieLink>,
+    /// The most that it can do.
+    pub capability: Option<PcieLink>,
+    /// Whether ACS sends peer traffic through the root complex. Reading it takes CAP_SYS_ADMIN.
+    pub acs_redirect: Option<bool>,
+}
+
+/// A PCIe speed and width.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PcieLink {
+    /// 32e9 is Gen5.
+    pub transfers_per_second: f64,
+    /// The width.
+    pub lanes: u32,
+}
+
+/// One link of a path, named by its lower end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LinkState {
+    /// The PCI address of the device or switch below the link.
+    pub address: String,
+    /// What it is trained to.
+    pub link: PcieLink,
+    /// The most that both ends can do.
+    pub capability: PcieLink,
+}
+
+codes! {
+    /// What the IOMMU does to a device's transfers.
+    #[non_exhaustive]
+    pub enum Iommu {
+        /// There is none.
+        Off,
+        /// Addresses pass unchanged.
+        Passthrough,
+        /// Every address is translated, which slows or breaks peer traffic.
+        Translating,
+    }
+}
+
+impl PcieLink {
+    /// From texts such as `16.0 GT/s PCIe` and `16`. Switch ports in a guest say `Unknown` and 0.
+    pub(crate) fn parse(speed: &str, width: &str) -> Option<Self> {
+        let gigatransfers: f64 = speed.split_once("GT/s")?.0.trim().parse().ok()?;
+        let lanes = width.trim().parse().ok()?;
+        ((1.0..1000.0).contains(&gigatransfers) && (1..=32).contains(&lanes))
+            .then_some(Self { transfers_per_second: gigatransfers * 1e9, lanes })
+    }
+
+    /// One way, after encoding.
+    pub fn bytes_per_second(self) -> f64 {
+        let efficiency = match self.transfers_per_second {
+            ..8e9 => 0.8,
+            ..64e9 => 128.0 / 130.0,
+            _ => 242.0 / 256.0,
+        };
+        self.transfers_per_second * efficiency * f64::from(self.lanes) / 8.0
+    }
+}
+
+impl fmt::Display for PcieLink {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} GT/s x{}", self.transfers_per_second / 1e9, self.lanes)
+    }
+}
+
+impl LinkState {
+    pub(crate) fn is_downtrained(&self) -> bool {
+        self.link.bytes_per_second() < self.capability.bytes_per_second()
+    }
+
+    pub(crate) fn narrowest(links: &[Self]) -> Option<f64> {
+        links.iter().map(|state| state.link.bytes_per_second()).reduce(f64::min)
+    }
+}
+
+impl PciDevice {
+    /// The links whose two ends can both be read, the device's own first. Between a switch's ports there is none.
+    pub(crate) fn links(&self) -> Vec<LinkState> {
+        let link = |ends: &[Hop]| {
+            let (upper, lower) = (ends[0].capability?, ends[1].capability?);
+            let capability = PcieLink {
+                transfers_per_second: upper.transfers_per_second.min(lower.transfers_per_second),
+                lanes: upper.lanes.min(lower.lanes),
+            };
+            Some(LinkState { address: ends[1].address.clone(), link: ends[1].link?, capability })
+        };
+        self.hops.rchunks_exact(2).filter_map(link).collect()
+    }
+
+    pub(crate) fn bridges(&self) -> &[Hop] {
+        self.hops.split_last().map_or(&[], |(_, bridges)| bridges)
+    }
+
+    pub(crate) fn place(&self) -> PciPlace {
+        let bridges = self.bridges().iter().map(|hop| hop.address.clone());
+        let upstream = self.host_bridge.iter().cloned().chain(bridges).collect();
+        PciPlace { address: self.address.clone(), upstream, numa_node: self.numa_node }
+    }
+}
+
+/// The part of [`PciDevice`] that is known without reading any register.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PciPlace {
+    pub address: String,
+    /// The host bridge, such as `pci0000:00`, then each bridge down to the device.
+    pub upstream: Vec<String>,
+    pub numa_node: Option<u32>,
+}
+
+impl PciPlace {
+    /// Greater is nearer.
+    pub fn nearness(&self, other: &Self) -> (usize, bool) {
+        let shared = self.upstream.iter().zip(&other.upstream).take_while(|(ours, theirs)| ours == theirs);
+        (shared.count(), self.numa_node == other.numa_node)
+    }
+
+    /// Whether both reach the host through one root port.
+    pub fn shares_uplink(&self, other: &Self) -> bool {
+        self.nearness(other).0 >= 2
+    }
+
+    /// As `nvidia-smi topo -m` names it.
+    pub fn relation(&self, other: &Self) -> &'static str {
+        match self.nearness(other) {
+            (0, false) => "SYS",
+            (0, true) => "NODE",
+            (1, _) => "PHB",
+            (shared, _) if self.upstream.len().max(other.upstream.len()) <= shared + 1 => "PIX",
+            _ => "PXB",
+        }
+    }
+}
+
+/// `0000:18:00.0`; the domain can have more digits.
+pub(crate) fn is_address(name: &str) -> bool {
+    let parts: Vec<_> = name.split([':', '.']).collect();
+    matches!(parts.iter().map(|part| part.len()).collect::<Vec<_>>()[..], [4..=8, 2, 2, 1])
+        && parts.iter().all(|part| part.chars().all(|c| c.is_ascii_hexdigit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn link_rates_are_after_encoding() {
+        let rate = |speed| PcieLink::parse(speed, "16").map(|link| (link.bytes_per_second() / 1e9).round());
+        assert_eq!(
+            ["2.5 GT/s", "8 GT/s", "32.0 GT/s PCIe", "64.0 GT/s PCIe"].map(rate),
+            [4.0, 16.0, 63.0, 121.0].map(Some)
+        );
+        assert_eq!([rate("Unknown"), rate("NaN GT/s")], [None; 2]);
+        assert_eq!(PcieLink::parse("8 GT/s", "255"), None);
+    }
+
+    #[test]
+    fn relations_are_those_of_nvidia_smi() {
+        let place = |path: &str, numa| PciPlace {
+            address: String::new(),
+            upstream: path.split(' ').map(Into::into).collect(),
+            numa_node: Some(numa),
+        };
+        let gpu = place("host port switch a", 0);
+        let others =
+            [("host port switch b", 0), ("host port switch b inner c", 0), ("host other", 0), ("far", 0), ("far", 1)];
+        assert_eq!(others.map(|(path, numa)| gpu.relation(&place(path, numa))), ["PIX", "PXB", "PHB", "NODE", "SYS"]);
+    }
+}

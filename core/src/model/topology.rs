@@ -1,0 +1,354 @@
+//! The inventory of a node. Its JSON form is that of `linkpulse topo --json`.
+//!
+//! `None` always means "could not be read", and is never a difference.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AdapterKind, Knem, LinkLayer, PciDevice, Timestamp, codes};
+
+/// Declares plain data of which any field may be absent in a file.
+macro_rules! records {
+    ($($(#[$doc:meta])* pub struct $name:ident $fields:tt)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct $name $fields
+    )*};
+}
+
+records! {
+    /// What a node has and how it is connected.
+    pub struct Topology {
+        /// In order of PCI address.
+        pub gpus: Vec<GpuInfo>,
+        /// The RDMA adapters.
+        pub nics: Vec<NicInfo>,
+        /// The NVSwitches that are on the PCI bus.
+        pub nvswitches: Vec<PciDevice>,
+        /// From label to label: `X`, `NV18`, `PIX`, `PXB`, `PHB`, `NODE` or `SYS`.
+        pub matrix: BTreeMap<String, BTreeMap<String, String>>,
+        /// The way that NCCL should take between the GPUs.
+        pub expected: Option<ExpectedPath>,
+        /// The machine and its software.
+        pub host: Host,
+        /// Whether the devices are all that are on the PCI bus, so that one that is not listed is absent.
+        pub lists_the_bus: bool,
+        /// Sources that could not be read, and why.
+        pub unread: Vec<String>,
+    }
+
+    /// One GPU.
+    pub struct GpuInfo {
+        /// Its name in the matrix, such as `GPU0`. It is not an identity.
+        pub label: String,
+        /// Its place on the bus.
+        pub pci: Option<PciDevice>,
+        /// Its NUMA node.
+        pub numa_node: Option<u32>,
+        /// The CPUs near it, such as `0-55,112-167`.
+        pub cpus: Option<String>,
+        /// The driver's lasting name for it.
+        pub uuid: Option<String>,
+        /// The number on the board.
+        pub serial: Option<String>,
+        /// Such as `NVIDIA H100 80GB HBM3`.
+        pub model: Option<String>,
+        /// The VBIOS version.
+        pub firmware: Option<String>,
+        /// Whether the driver stays loaded while nothing uses the GPU.
+        pub persistence: Option<bool>,
+        /// Its NVLinks; empty on a GPU that has none.
+        pub nvlinks: Option<Vec<NvLink>>,
+        /// One way, for each link.
+        pub nvlink_bytes_per_second: Option<f64>,
+        /// Its standing with the fabric manager, on GPUs that report one.
+        pub fabric: Option<Fabric>,
+        /// Whether it can reach each other GPU's memory, by address.
+        pub peer_access: BTreeMap<String, bool>,
+    }
+
+    /// One NVLink of a GPU.
+    pub struct NvLink {
+        /// The driver's number for it.
+        pub index: u32,
+        /// A link that is asleep is up.
+        pub is_up: bool,
+        /// `switch`, or the address of a GPU.
+        pub far_end: Option<String>,
+    }
+
+    /// One RDMA adapter.
+    pub struct NicInfo {
+        /// Its name in the matrix, such as `NIC0`.
+        pub label: String,
+        /// The kernel's name, such as `mlx5_0`.
+        pub name: Option<String>,
+        /// Its place on the bus.
+        pub pci: Option<PciDevice>,
+        /// What kind of function it is.
+        pub kind: AdapterKind,
+        /// Its node GUID.
+        pub guid: Option<String>,
+        /// The board's id.
+        pub model: Option<String>,
+        /// The firmware version.
+        pub firmware: Option<String>,
+        /// Whether this process may open it.
+        pub accessible: Option<bool>,
+        /// Its ports.
+        pub ports: Vec<PortInfo>,
+    }
+
+    /// One port of an adapter.
+    pub struct PortInfo {
+        /// From 1.
+        pub port: u8,
+        /// What it speaks.
+        pub link_layer: LinkLayer,
+        /// Whether it can carry traffic.
+        pub is_active: Option<bool>,
+        /// The negotiated rate.
+        pub rate_bytes_per_second: Option<f64>,
+        /// The entries of its GID table that are in use.
+        pub gids: Vec<Gid>,
+    }
+
+    /// One entry of a GID table.
+    pub struct Gid {
+        /// What `NCCL_IB_GID_INDEX` refers to.
+        pub index: u8,
+        /// As an IPv6 address.
+        pub gid: String,
+        /// Whether it is of RoCE version 2.
+        pub is_roce_v2: bool,
+    }
+
+    /// The machine, its software, and the limits of this process.
+    pub struct Host {
+        /// Versions by name: `kernel`, `driver`, `cuda` (the newest that the driver runs), `nccl`.
+        pub software: BTreeMap<String, String>,
+        /// The `NCCL_` settings in force, from the environment and the configuration files.
+        pub nccl_settings: Option<BTreeMap<String, String>>,
+        /// Whether it is a guest.
+        pub virtual_machine: Option<bool>,
+        /// The limit on locked memory; `None` if there is none.
+        pub memlock_bytes: Option<u64>,
+        /// The size of `/dev/shm`; `None` if it has the default of half the memory.
+        pub shm_bytes: Option<u64>,
+        /// Whether `nvidia_peermem` is loaded.
+        pub peer_memory: bool,
+        /// Whether the driver is the open one, which has dma-buf.
+        pub open_driver: Option<bool>,
+        /// Whether the fabric manager runs; `None` where the host's processes cannot be seen.
+        pub fabric_manager: Option<bool>,
+        /// The network interfaces.
+        pub interfaces: Vec<String>,
+        /// The knem module, without its counters, where it is loaded.
+        pub knem: Option<Knem>,
+    }
+
+    /// The way that NCCL should take between a node's GPUs.
+    pub struct ExpectedPath {
+        /// In words.
+        pub path: String,
+        /// The least bus bandwidth that healthy nodes reach at 256 MiB, where that is known.
+        pub least_bytes_per_second: Option<f64>,
+        /// The most that the links allow, where that is known.
+        pub most_bytes_per_second: Option<f64>,
+    }
+
+    /// The link counters of one GPU.
+    pub struct GpuLinks {
+        /// Its PCI address.
+        pub device: String,
+        /// NVLinks that are active or asleep.
+        pub nvlinks_up: Option<usize>,
+        /// NVLinks that are inactive, also those that were never wired.
+        pub nvlinks_down: Option<usize>,
+        /// Errors by kind, summed over its links.
+        pub nvlink_errors: BTreeMap<String, u64>,
+        /// Packets that it has had to send again over PCIe.
+        pub pcie_replays: Option<u64>,
+        /// Its standing with the fabric manager.
+        pub fabric: Option<Fabric>,
+    }
+
+    /// The AER counters of a GPU, an adapter or a bridge above one.
+    pub struct PcieErrors {
+        /// Its PCI address.
+        pub device: String,
+        /// Errors that the link mended itself.
+        pub correctable: u64,
+        /// Errors that lost a transaction.
+        pub nonfatal: u64,
+        /// Errors that needed a reset of the link.
+        pub fatal: u64,
+    }
+}
+
+codes! {
+    /// A GPU's standing with the fabric manager.
+    #[non_exhaustive]
+    pub enum Fabric {
+        /// It is waiting for the fabric manager.
+        Pending,
+        /// It has joined the fabric.
+        Ready,
+        /// Joining failed.
+        Failed,
+    }
+}
+
+/// How often the kernel has logged one kind of event for one device since it booted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KernelEvent {
+    /// Who logged it.
+    pub source: EventSource,
+    /// A PCI address.
+    pub device: String,
+    /// An Xid's number, or a word.
+    pub code: String,
+    /// What it says about the hardware.
+    pub class: EventClass,
+    /// How often.
+    pub count: u64,
+    /// When it last happened.
+    pub last_seen: Timestamp,
+}
+
+codes! {
+    /// Who logged a kernel event.
+    #[non_exhaustive]
+    pub enum EventSource {
+        /// The NVIDIA driver, of a GPU.
+        Xid,
+        /// The NVIDIA driver, of an NVSwitch.
+        Sxid,
+        /// PCIe error reporting.
+        Aer,
+        /// The ConnectX driver.
+        Mlx5,
+    }
+}
+
+codes! {
+    /// What a kernel event says about the hardware.
+    #[non_exhaustive]
+    pub enum EventClass {
+        /// Nothing: a program misbehaved.
+        Application,
+        /// A link had an error and mended it.
+        Corrected,
+        /// A link failed.
+        Link,
+        /// Something else in the device is wrong.
+        Device,
+    }
+}
+
+/// One way in which two topologies differ.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// What kind of thing differs.
+    pub kind: DriftKind,
+    /// A GPU's or bridge's address, an adapter's name, or `node`.
+    pub device: String,
+    /// What differs, in words.
+    pub what: String,
+    /// How it was.
+    pub before: String,
+    /// How it is.
+    pub after: String,
+    /// When it was first seen, if it was seen happening.
+    pub since: Option<Timestamp>,
+}
+
+codes! {
+    /// What kind of thing differs between two topologies.
+    #[non_exhaustive]
+    pub enum DriftKind {
+        /// A device is gone.
+        Missing,
+        /// A device is new.
+        Added,
+        /// Another part is at the same address.
+        Replaced,
+        /// An adapter has another name, or a device another address.
+        Renamed,
+        /// Another model is at the same address.
+        Model,
+        /// A PCIe link is trained differently.
+        PcieLink,
+        /// A bridge's ACS setting.
+        Acs,
+        /// The IOMMU mode.
+        Iommu,
+        /// A device's NUMA node.
+        Numa,
+        /// The number of NVLinks that are up.
+        Nvlinks,
+        /// Access to another GPU's memory.
+        PeerAccess,
+        /// A port's rate.
+        PortRate,
+        /// The index of a port's main GID.
+        Gid,
+        /// A version of software or firmware, or NCCL's settings.
+        Software,
+        /// A cell of the matrix.
+        Connection,
+    }
+}
+
+pub(crate) const SWITCH: &str = "switch";
+
+impl GpuInfo {
+    /// Its PCI address, or else its label.
+    pub fn device(&self) -> &str {
+        self.pci.as_ref().map_or(&self.label, |pci| &pci.address)
+    }
+
+    pub(crate) fn links_up(&self) -> Option<usize> {
+        self.nvlinks.as_ref().map(|links| links.iter().filter(|link| link.is_up).count())
+    }
+
+    pub(crate) fn links_to(&self, far_end: &str) -> usize {
+        self.nvlinks.iter().flatten().filter(|link| link.is_up && link.far_end.as_deref() == Some(far_end)).count()
+    }
+}
+
+impl NicInfo {
+    /// Its kernel name, or else its address, or else its label.
+    pub fn device(&self) -> &str {
+        self.name.as_ref().or(self.pci.as_ref().map(|pci| &pci.address)).unwrap_or(&self.label)
+    }
+}
+
+impl Gid {
+    pub(crate) fn is_routable_ipv4(&self) -> bool {
+        self.is_roce_v2 && self.gid.starts_with("::ffff:")
+    }
+}
+
+impl Topology {
+    /// Each GPU and adapter that has a place on the bus, by its device name.
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = (&str, &PciDevice)> {
+        let gpus = self.gpus.iter().filter_map(|gpu| Some((gpu.device(), gpu.pci.as_ref()?)));
+        gpus.chain(self.nics.iter().filter_map(|nic| Some((nic.device(), nic.pci.as_ref()?))))
+    }
+
+    pub(crate) fn has_nvswitch(&self) -> bool {
+        !self.nvswitches.is_empty() || self.gpus.iter().any(|gpu| gpu.links_to(SWITCH) > 0 || gpu.fabric.is_some())
+    }
+}
+
+impl std::fmt::Display for Difference {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{} was {} and is {}", self.what, self.before, self.after)
+    }
+}

@@ -1,0 +1,63 @@
+//! `kernel_log`: follows `kmsg` for Xid, SXid, AER and mlx5 events.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+
+use crate::formats::kernel_log;
+use crate::model::settings::Settings;
+use crate::model::{KernelEvent, LoggedEvents, Obstacle, Reason, Seen, Timestamp};
+use crate::sys::sysfs;
+
+/// The kernel refuses a read that cannot take a whole record.
+const MAX_RECORD: usize = 8 << 10;
+/// In a storm the rest waits for the next run.
+const MAX_LINES: usize = 200_000;
+
+#[derive(Default)]
+pub(super) struct KernelLog {
+    reader: Option<BufReader<File>>,
+    lines_read: u64,
+}
+
+impl KernelLog {
+    /// The events since the last run. The first run has all that the kernel still holds.
+    pub fn observe(&mut self, settings: &Settings) -> Result<Seen, Obstacle> {
+        let path = settings.path.dev.join("kmsg");
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            closed => {
+                let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
+                let file = file.map_err(|error| {
+                    Reason::NoKernelLog.because(format_args!("cannot read {}: {error}", path.display()))
+                })?;
+                closed.insert(BufReader::with_capacity(MAX_RECORD, file))
+            }
+        };
+        let uptime = sysfs::text(settings.path.procfs.join("uptime"))
+            .and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
+        let (now, mut events, mut line) = (Timestamp::now(), Vec::new(), Vec::new());
+        for _ in 0..MAX_LINES {
+            line.clear();
+            match reader
+                .take(MAX_RECORD as u64)
+                .read_until(b'\n', &mut line)
+                .map_err(|error: io::Error| (error.kind(), error))
+            {
+                Ok(0) | Err((ErrorKind::WouldBlock, _)) => break,
+                Ok(_) => self.lines_read += 1,
+                // The kernel overwrote records before we came to them.
+                Err((ErrorKind::BrokenPipe, _)) => continue,
+                Err((_, error)) => return Err(Obstacle::system("read the kernel log")(error)),
+            }
+            let line = String::from_utf8_lossy(&line);
+            let Some(kernel_log::Event { source, device, code, class }) = kernel_log::event(&line) else { continue };
+            let stamp = kernel_log::stamp(&line);
+            let age = stamp.zip(uptime).map_or(0.0, |((_, logged), uptime)| (uptime - logged).max(0.0));
+            let event = KernelEvent { source, device, code, class, count: 1, last_seen: Timestamp(now.0 - age) };
+            events.push((stamp.map_or(self.lines_read, |(sequence, _)| sequence), event));
+        }
+        let boot_id = sysfs::text(settings.path.procfs.join("sys/kernel/random/boot_id")).unwrap_or_default();
+        Ok(Seen::KernelLog(LoggedEvents { boot_id, events }))
+    }
+}

@@ -1,0 +1,92 @@
+//! Copies from GPU to GPU: round a ring each time, and between every pair once something is slow.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::pattern::{POISON, Pattern};
+use super::staging::Staging;
+use super::{Bench, gpu_setup, repeats};
+use crate::model::{Gpu, GpuInfo, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
+use crate::sys::gpu::{Buffer, Device, Runtime};
+use crate::topology::gpu_relation;
+
+const SECONDS: f64 = 0.005;
+
+pub(super) fn plan(survey: &Survey, every_pair: bool) -> Result<Vec<Subject>, Obstacle> {
+    let gpus = survey.gpus.as_ref().map_err(Obstacle::clone)?;
+    if gpus.len() < 2 {
+        return Err(Reason::SingleGpu.because("one GPU has no peer"));
+    }
+    let steps = if every_pair { 1..gpus.len() } else { 1..2 };
+    let pair = |from: usize, step: usize| {
+        let (from, to) = (&gpus[from], &gpus[(from + step) % gpus.len()]);
+        Subject {
+            follow_up: step > 1,
+            ..Subject::new(format!("{}->{}", from.address, to.address), Part::Gpus(vec![from.clone(), to.clone()]))
+        }
+    };
+    Ok(steps
+        .flat_map(|step| (0..gpus.len()).map(move |from| (from, step)))
+        .map(|(from, step)| pair(from, step))
+        .collect())
+}
+
+/// The GPUs that this worker has opened, since each is an end of several pairs.
+#[derive(Default)]
+pub(super) struct Ends(Mutex<BTreeMap<String, Arc<End>>>);
+
+struct End {
+    info: GpuInfo,
+    device: Device,
+    staging: Staging,
+    pattern: Pattern,
+    source: Buffer,
+    destination: Buffer,
+}
+
+impl Ends {
+    fn get(&self, bench: &Bench, gpu: &Gpu) -> Result<Arc<End>, Obstacle> {
+        let mut ends = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(end) = ends.get(&gpu.address) {
+            return Ok(end.clone());
+        }
+        let words = bench.settings.probes.peer_copy.size as usize / size_of::<u32>();
+        let device = Runtime::load(&bench.settings.libraries)?.open(&gpu.address)?;
+        let (staging, pattern, source) = (Staging::new(&device, words)?, Pattern::random(), device.allocate(words)?);
+        staging.write(&device, source, |position| pattern.word(position))?;
+        let end = Arc::new(End {
+            info: bench.describe(gpu),
+            destination: device.allocate(words)?,
+            device,
+            staging,
+            pattern,
+            source,
+        });
+        ends.insert(gpu.address.clone(), end.clone());
+        Ok(end)
+    }
+}
+
+pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let gpus @ [from_gpu, to_gpu] = subject.gpus() else {
+        return Err(Reason::WorkerBroken.because("peer_copy takes two GPUs"));
+    };
+    let (from, to) = (bench.ends.get(bench, from_gpu)?, bench.ends.get(bench, to_gpu)?);
+    // Without peer access the driver copies through the host, as it would for a job.
+    from.device.reach(&to.device)?;
+    let copy = |times| from.device.copy_to_peer(from.source, &to.device, to.destination, times);
+    copy(1)?;
+    let copies = repeats(copy(1)?, SECONDS, 2..=16);
+    to.device.fill_and_wait(to.destination, POISON)?;
+    let seconds = copy(copies)?;
+    let conditions = bench.conditions(gpus);
+    let pattern = from.pattern;
+    to.staging.verify(&to.device, &to_gpu.address, to.destination, |position| pattern.word(position))?;
+
+    let bytes = from.source.words() * size_of::<u32>();
+    let mut sample =
+        Sample::new(Measure::Bandwidth, bytes as f64 * f64::from(copies) / seconds, gpu_setup(bytes, gpus));
+    sample.class =
+        gpu_relation(&from.info, &to.info).map(|relation| format!("{} {relation} {}", from_gpu.model, to_gpu.model));
+    Ok(TargetReport::measured(&subject.target, vec![sample], conditions))
+}
