@@ -40,6 +40,7 @@ async fn host(workers: Workers, node: &std::path::Path) {
     settings.probes.pcie.enabled = false;
     settings.probes.host_copy.enabled = false;
     settings.probes.rdma_loopback.enabled = false;
+    settings.probes.peer_copy.enabled = false;
     settings.path.dev = node.join("dev");
     // Started from a thread that then ends, which must not take the workers with it.
     let monitor = std::thread::spawn(|| Monitor::start(workers, settings).unwrap()).join().unwrap();

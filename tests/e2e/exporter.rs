@@ -15,13 +15,20 @@ pub fn full_scrape() -> String {
         scenario.add_adapters();
         scenario.adapters[0].counters.insert("counters/link_downed".into(), 255);
     });
+    node.log(0, "NVRM: Xid (PCI:0000:1a:00): 13, Graphics Exception");
     linkpulse_sim::knem::submit(&node.path("dev/knem"), 0);
     node.set("baseline.samples", 1);
     let exporter = Exporter::start(&node);
     exporter.wait_for_more_runs("host_copy", "ok", 1);
     exporter.wait_for_more_runs("rdma_ports", "ok", 1);
     exporter.wait_for_more_runs("knem", "ok", 1);
-    node.change(|scenario| scenario.gpus[1].corrupts_sums = true);
+    exporter.wait_for_more_runs("gpu_links", "ok", 1);
+    exporter.wait_for_more_runs("topology", "ok", 1);
+    node.change(|scenario| {
+        (scenario.gpus[1].corrupts_sums, scenario.iommu_translates, scenario.kernel) = (true, true, "7".into())
+    });
+    exporter.wait_for_metric(r#"topology_change_timestamp_seconds{kind="software"}"#);
+    exporter.wait_for_metric(r#"topology_drift{device="mlx5_0",kind="iommu"}"#);
     exporter.wait_for_value(r#"wrong_data{probe="allreduce",target="all"}"#, 1.0);
     exporter.get("/metrics").text()
 }
@@ -65,7 +72,7 @@ fn the_manual_names_every_metric_and_no_label_is_one_that_prometheus_adds() {
 #[test]
 fn the_manual_explains_every_reason_and_cause() {
     use linkpulse_core::{Cause, Reason};
-    let manual = include_str!("../../docs/status.md");
+    let manual = [include_str!("../../docs/status.md"), include_str!("../../docs/diagnosis.md")].concat();
     for code in Reason::ALL.iter().map(|reason| reason.code()).chain(Cause::ALL.iter().map(|cause| cause.code())) {
         assert!(manual.contains(&format!("| `{code}` |")), "{code}");
     }
@@ -114,9 +121,12 @@ fn a_machine_without_a_gpu_is_measured_and_says_once_what_is_unsupported() {
     let mut log = exporter.log();
     assert!(log.iter().all(|line| line["level"] == "INFO"), "{log:?}");
     log.retain(|line| line.to_string().contains("allreduce"));
-    let expected = "unsupported on this node: allreduce (no GPU on the PCI bus), pcie (no GPU on the PCI bus), \
-                    rdma_loopback (no RDMA adapter), rdma_ports (no RDMA adapter), knem (the knem module is not loaded)";
-    assert_eq!(column(&log.into(), "message"), json!([expected]));
+    let [line] = &log[..] else { panic!("{log:?}") };
+    assert_has(
+        &line["message"],
+        "unsupported on this node: allreduce (no GPU on the PCI bus), pcie (no GPU on the PCI bus)",
+    );
+    assert_has(&line["message"], "rdma_loopback (no RDMA adapter)");
 }
 
 #[test]

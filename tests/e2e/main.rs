@@ -2,10 +2,12 @@
 
 mod alerting;
 mod baselines;
+mod diagnosis;
 mod exporter;
 mod guard;
 mod knem;
 mod probes;
 mod rdma;
 mod support;
+mod topology;
 mod workers;

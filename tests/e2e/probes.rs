@@ -28,14 +28,14 @@ fn allreduce_keeps_the_sites_settings_but_for_what_makes_it_harmless() {
     let site = [("NCCL_ALGO", "Ring"), ("NCCL_SOCKET_IFNAME", "eth0"), ("NCCL_COMM_ID", "127.0.0.1:9")];
     finish(node.command(LINKPULSE).args(["check", "--probe", "allreduce"]).envs(site));
     let mut seen = node.traced("variable");
-    seen.retain(|variable| !variable.starts_with("NCCL_DEBUG"));
+    seen.retain(|variable| !variable.starts_with("NCCL_DEBUG") && !variable.starts_with("NCCL_CONF"));
     seen.sort();
     assert_eq!(seen, ["NCCL_ALGO=Ring", "NCCL_RAS_ENABLE=0", "NCCL_SOCKET_IFNAME==lo"]);
 }
 
 #[test]
 fn pcie_reads_each_gpu_in_each_direction() {
-    let mut node = h100();
+    let mut node = hurried(&["pcie"]);
     node.change(|scenario| scenario.gpus[2].pcie_lanes = 8);
     let (_, probe) = check(&node, "pcie");
     let readings = probe["readings"].as_array().unwrap();

@@ -23,11 +23,6 @@ fn reasons(probe: &Value) -> BTreeMap<&str, &str> {
     targets.map(|target| (target["target"].as_str().unwrap(), target["reason"].as_str().unwrap())).collect()
 }
 
-fn causes(status: &Value) -> Vec<String> {
-    let findings = status["findings"].as_array().unwrap().iter();
-    findings.map(|finding| format!("{} {}", finding["cause"], finding["device"]).replace('"', "")).collect()
-}
-
 #[test]
 fn each_port_is_measured_from_the_host_and_its_nearest_gpu_in_under_100_ms() {
     let mut node = two_adapters(&["rdma_loopback"]);
@@ -93,7 +88,7 @@ fn gpudirect_is_quietly_absent_until_it_has_worked_once() {
     assert_eq!(gpudirect(&node), (0, "measured".into()));
     node.change(|scenario| scenario.peer_memory = false);
     assert_eq!(gpudirect(&node), (1, "gpudirect_lost".into()));
-    assert_eq!(causes(&exporter.status()), ["gpudirect_lost 0000:1a:00.0->mlx5_0:1"]);
+    assert_eq!(causes(&exporter.status()), ["gpudirect_lost mlx5_0"]);
 }
 
 #[test]
@@ -143,7 +138,7 @@ fn a_slower_port_degrades_alone_and_keeps_its_baseline_through_a_rename() {
     node.change(|scenario| (scenario.adapters[1].name, scenario.adapters[1].gigabits) = ("ibp43s0".into(), 200));
     let exporter = Exporter::start(&node);
     exporter.wait_for_value(r#"status{status="problem"}"#, 1.0);
-    assert_eq!(column(&exporter.status()["findings"], "device"), json!(["ibp43s0:1"]));
+    assert_eq!(causes(&exporter.status()), ["slow_adapter ibp43s0"]);
 }
 
 #[test]
@@ -193,7 +188,7 @@ fn a_port_that_was_up_is_missed_across_restarts_until_it_is_back_or_accepted() {
 
     node.change(|scenario| drop(scenario.adapters.pop()));
     let ran = run(&node, "check --json");
-    assert_eq!((ran.code, causes(&ran.json())), (1, vec!["adapter_missing mlx5_1:1".to_owned()]));
+    assert_eq!((ran.code, causes(&ran.json())), (1, vec!["adapter_missing mlx5_1".to_owned()]));
     assert_eq!(run(&node, "topo accept").code, 0);
     assert_eq!(run(&node, "check").code, 0);
 }
@@ -301,3 +296,34 @@ const NODE_EXPORTER_NAMES: &[(&str, &str)] = &[
     ("port_constraint_errors_transmitted_total", r#"errors_total{counter="port_xmit_constraint_errors","#),
     ("vl15_dropped_total", r#"errors_total{counter="VL15_dropped","#),
 ];
+
+#[test]
+fn a_dead_adapter_is_missed_even_when_the_next_takes_its_name() {
+    let mut node = two_adapters(&["rdma_ports", "rdma_loopback", "topology"]);
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
+    exporter.stop();
+    node.change(|scenario| {
+        scenario.adapters.remove(0);
+        scenario.adapters[0].name = "mlx5_0".into();
+    });
+    assert_eq!(causes(&run(&node, "check --json").json()), ["adapter_missing 0000:1b:00.0"]);
+}
+
+#[test]
+fn a_port_that_is_mended_during_a_job_is_no_problem_any_more() {
+    let mut node = two_adapters(&["rdma_loopback"]);
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
+    node.change(|scenario| (scenario.adapters[0].is_up, scenario.gpus[0].job) = (false, Job::training()));
+    exporter.wait_for_value(r#"status{status="problem"}"#, 1.0);
+    node.change(|scenario| scenario.adapters[0].is_up = true);
+    exporter.wait_for_value(r#"status{status="problem"}"#, 0.0);
+}
+
+#[test]
+fn a_port_whose_traffic_cannot_be_seen_is_not_loaded() {
+    let mut node = two_adapters(&["rdma_loopback"]);
+    node.set("rdma.include", "mlx5_0").change(|scenario| scenario.adapters[0].counters.clear());
+    assert_eq!((check(&node, "rdma_loopback").0, node.traced("written")), (2, vec!["8".to_owned()]));
+}

@@ -26,6 +26,7 @@ def a_bad_nccl_setting_degrades_and_mending_it_clears(rig):
     wait_for("the verdict", lambda: exporter.metric(DEGRADED) == 1)
     print(f"baseline {baseline / 1e9:.1f} GB/s; with NCCL_MAX_CTAS=16, {exporter.metric(MEASURED) / 1e9:.1f}")
     print(rig.timed([rig.linkpulse, "status"])[0].stdout)
+    assert exporter.metric('finding{cause="nccl_setting_changed",device="node",level="fault"}') == 1
     assert runs(exporter, "allreduce", "skipped") == runs(exporter, "allreduce", "failed") == 0
 
     exporter.stop()
@@ -66,6 +67,8 @@ def nothing_is_held_between_probes(rig):
     exporter = rig.serve()
     wait_for("a worker to show that this check can see one", lambda: gpu_files_held_by(rig.linkpulse))
     wait_for("the first round", lambda: runs(exporter, "host_copy", "ok"))
+    for passive in ("topology", "gpu_links"):
+        wait_for(passive, lambda name=passive: runs(exporter, name, "ok"))
     assert gpu_files_held_by(rig.linkpulse) == set()
     libraries = Path(f"/proc/{exporter.process.pid}/maps").read_text()
     assert not any(name in libraries for name in ("libcuda", "libnvidia", "libnccl"))

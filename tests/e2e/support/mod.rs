@@ -12,7 +12,18 @@ use rustix::process::{Pid, Signal};
 pub use serde_json::{Value, json};
 
 pub const LINKPULSE: &str = env!("CARGO_BIN_EXE_linkpulse");
-pub const PROBES: [&str; 6] = ["allreduce", "pcie", "rdma_loopback", "host_copy", "rdma_ports", "knem"];
+pub const PROBES: [&str; 10] = [
+    "allreduce",
+    "pcie",
+    "peer_copy",
+    "rdma_loopback",
+    "host_copy",
+    "gpu_links",
+    "rdma_ports",
+    "knem",
+    "topology",
+    "kernel_log",
+];
 
 pub fn h100() -> Node {
     Node::new(Scenario::h100())
@@ -27,6 +38,28 @@ pub fn hurried(probes: &[&str]) -> Node {
     }
     node.set("baseline.learn_interval", "1ms").set("baseline.confirm_interval", "1ms");
     node
+}
+
+/// Four GPUs with an adapter each, on which one run makes a baseline and nothing runs unless asked.
+pub fn on_request() -> Node {
+    let mut node = hurried(&PROBES);
+    for probe in PROBES {
+        node.set(&format!("probes.{probe}.period"), "1d");
+    }
+    node.set("probes.host_copy.enabled", false).set("guard.retry_interval", "1d");
+    node.set("baseline.samples", 1).set("baseline.learn_interval", "1d").set("baseline.confirmations", 2);
+    node.change(|scenario| {
+        scenario.gpus.truncate(4);
+        scenario.add_adapters();
+    });
+    node.log(9000, "Linux version 6.8");
+    node
+}
+
+/// Each finding's cause and device.
+pub fn causes(status: &Value) -> Vec<String> {
+    let findings = status["findings"].as_array().unwrap().iter();
+    findings.map(|finding| format!("{} {}", finding["cause"], finding["device"]).replace('"', "")).collect()
 }
 
 /// The limit only keeps a broken test from running for ever.

@@ -1,6 +1,7 @@
 //! The release binary on a real kernel. These change the machine, so they run only in the lab's guest.
 
 mod cma;
+mod pcie;
 mod rdma;
 #[allow(dead_code, unused_imports)]
 #[path = "../../e2e/support/mod.rs"]
@@ -24,7 +25,7 @@ fn shell(script: &str) -> String {
 /// Settings for the guest's own sysfs and libraries, with only these probes, in a hurry.
 fn guest(probes: &[&str]) -> Node {
     let mut node = hurried(probes);
-    for setting in ["path.sysfs", "path.dev", "libraries.nvml", "libraries.cuda", "libraries.nccl"] {
+    for setting in ["path.sysfs", "path.procfs", "path.dev", "libraries.nvml", "libraries.cuda", "libraries.nccl"] {
         node.set(setting, "");
     }
     node

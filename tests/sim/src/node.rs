@@ -28,10 +28,12 @@ impl Node {
             node.set(&format!("libraries.{setting}"), path.display());
         }
         symlink(library(), node.path("lib/libibverbs.so.1")).unwrap();
-        for (setting, name) in [("state.dir", "state"), ("path.sysfs", "sys"), ("path.dev", "dev")] {
+        for (setting, name) in
+            [("state.dir", "state"), ("path.sysfs", "sys"), ("path.procfs", "sys/.proc"), ("path.dev", "dev")]
+        {
             node.set(setting, node.path(name).display());
         }
-        for probe in ["allreduce", "pcie", "rdma_loopback", "host_copy"] {
+        for probe in ["allreduce", "pcie", "peer_copy", "rdma_loopback", "host_copy"] {
             node.set(&format!("probes.{probe}.size"), "16KiB");
         }
         node.change(|_| {});
@@ -52,6 +54,7 @@ impl Node {
         self.generation += 1;
         let tree = format!("sys.{}", self.generation);
         sysfs::generate(&self.path(&tree), &self.scenario);
+        sysfs::generate_procfs(&self.path(&tree).join(".proc"), &self.scenario);
         sysfs::generate_device_files(&self.path("dev"), &self.scenario);
         self.replace("sys", |new| symlink(&tree, new));
         self.replace(SCENARIO_FILE, |new| fs::write(new, serde_json::to_vec_pretty(&self.scenario)?));
@@ -76,7 +79,16 @@ impl Node {
         if !self.scenario.adapters.is_empty() || self.path("dev/knem").exists() {
             command.env("LD_PRELOAD", library()).env("LD_LIBRARY_PATH", self.path("lib"));
         }
+        command.env("NCCL_CONF_FILE", self.path("nccl.conf"));
         command
+    }
+
+    /// Appends a record to the kernel log, as logged this many seconds ago.
+    pub fn log(&self, seconds_ago: u64, message: &str) {
+        let mut log = fs::File::options().create(true).append(true).open(self.path("dev/kmsg")).unwrap();
+        let record =
+            format!("4,{},{},-;{message}\n", log.metadata().unwrap().len(), (10_000 - seconds_ago) * 1_000_000);
+        std::io::Write::write_all(&mut log, record.as_bytes()).unwrap();
     }
 
     /// The rest of each line that the library has traced with this first word.

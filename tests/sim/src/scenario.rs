@@ -18,6 +18,23 @@ pub struct Scenario {
     /// The two ways to GPUDirect.
     pub dma_buf: bool,
     pub peer_memory: bool,
+    /// What is left of the allreduce's speed, for causes that no link shows.
+    pub nccl_efficiency: f64,
+    /// NVML's fabric state and status, on GPUs that have them.
+    pub fabric: Option<(u8, u32)>,
+    pub nvswitches: u32,
+    pub peer_access: bool,
+    /// The bridges at which ACS redirects.
+    pub redirecting: Vec<String>,
+    /// The lanes of the links above these switches, where they are not 16.
+    pub uplink_lanes: BTreeMap<String, u32>,
+    pub iommu_translates: bool,
+    /// Correctable, non-fatal and fatal errors by address.
+    pub aer: BTreeMap<String, [u64; 3]>,
+    pub is_guest: bool,
+    pub shm_mebibytes: u64,
+    pub kernel: String,
+    pub boot_id: String,
     pub traps: Vec<Trap>,
 }
 
@@ -36,12 +53,27 @@ pub struct Gpu {
     pub upstream: Vec<String>,
     pub uuid: String,
     pub model: String,
+    pub serial: String,
+    /// The far end of each NVLink: a GPU's index, or else a switch.
+    pub wiring: Vec<Option<usize>>,
+    /// How many of those, from the first, are up.
     pub nvlinks: u32,
+    pub nvlinks_asleep: bool,
+    /// The NVML fields that it has, by id. Each link has the same value.
+    pub fields: BTreeMap<u32, u64>,
+    /// Its PCIe link is at 2.5 GT/s until a copy wakes it.
+    pub pcie_asleep: bool,
+    /// What is left of its speed to other GPUs, and to the host, for causes that no link shows.
+    pub peer_efficiency: f64,
+    pub host_efficiency: f64,
+    pub is_hot: bool,
     pub pcie_lanes: u32,
     /// Flips one bit of every large allreduce result.
     pub corrupts_sums: bool,
     /// Flips one bit of every copy to the host.
     pub corrupts_copies: bool,
+    /// Flips one bit of every copy from another GPU.
+    pub corrupts_peer_copies: bool,
     pub job: Job,
     pub mig: bool,
     pub exclusive: bool,
@@ -70,6 +102,8 @@ pub struct Adapter {
     pub has_device_file: bool,
     /// Flips one bit of every write that it receives.
     pub corrupts: bool,
+    /// What is left of its speed, for causes that no link shows.
+    pub efficiency: f64,
 }
 
 /// What NVML shows of other people's work.
@@ -114,7 +148,16 @@ impl Scenario {
             upstream: behind_switch(index, 0),
             uuid: format!("GPU-00000000-0000-4000-8000-{index:012x}"),
             model: "NVIDIA H100 80GB HBM3".to_owned(),
+            serial: format!("16500000000{index}"),
+            wiring: vec![None; 18],
             nvlinks: 18,
+            nvlinks_asleep: false,
+            fields: [(90, 25_000), (94, 0), (161, 0), (162, 0), (163, 0)].into(),
+            pcie_asleep: false,
+            peer_efficiency: 1.0,
+            host_efficiency: 1.0,
+            is_hot: false,
+            corrupts_peer_copies: false,
             pcie_lanes: 16,
             corrupts_sums: false,
             corrupts_copies: false,
@@ -134,8 +177,40 @@ impl Scenario {
             adapters: Vec::new(),
             dma_buf: true,
             peer_memory: false,
+            nccl_efficiency: 1.0,
+            fabric: Some((3, 0)),
+            nvswitches: 4,
+            peer_access: true,
+            redirecting: Vec::new(),
+            uplink_lanes: BTreeMap::new(),
+            iommu_translates: false,
+            aer: BTreeMap::new(),
+            is_guest: false,
+            shm_mebibytes: 65_536,
+            kernel: "6.8.0-50".to_owned(),
+            boot_id: "first".to_owned(),
             traps: Vec::new(),
         }
+    }
+
+    /// Takes the NVSwitches out, and wires each GPU to the peers that `far_ends` gives for its index.
+    pub fn rewire(&mut self, far_ends: impl Fn(usize) -> Vec<usize>) {
+        (self.fabric, self.nvswitches) = (None, 0);
+        for (index, gpu) in self.gpus.iter_mut().enumerate() {
+            gpu.wiring = far_ends(index).into_iter().map(Some).collect();
+            gpu.nvlinks = gpu.wiring.len() as u32;
+        }
+    }
+
+    /// Bytes a second between two GPUs.
+    pub fn peer_rate(&self, a: usize, b: usize) -> f64 {
+        let one_way = |from: usize, to: usize| {
+            let gpu = &self.gpus[from];
+            let links =
+                gpu.wiring.iter().take(gpu.nvlinks as usize).filter(|end| end.is_none_or(|end| end == to)).count();
+            gpu.over(links)
+        };
+        one_way(a, b).min(one_way(b, a))
     }
 
     /// Puts a 400G InfiniBand adapter on each GPU's PCIe switch.
@@ -166,6 +241,7 @@ impl Scenario {
             has_provider: true,
             has_device_file: true,
             corrupts: false,
+            efficiency: 1.0,
         };
         self.adapters = (0..self.gpus.len() as u32).map(adapter).collect();
     }
@@ -178,11 +254,17 @@ impl Scenario {
 impl Gpu {
     /// Bytes a second, one way, after protocol overhead.
     pub fn nvlink_rate(&self) -> f64 {
-        f64::from(self.nvlinks) * 23.5e9
+        self.over(self.nvlinks as usize)
+    }
+
+    /// Over that many NVLinks, or over PCIe if there are none.
+    fn over(&self, links: usize) -> f64 {
+        let rate = if links == 0 { self.pcie_rate() * 0.8 } else { links as f64 * 23.5e9 };
+        rate * self.peer_efficiency * if self.is_hot { 0.75 } else { 1.0 }
     }
 
     pub fn pcie_rate(&self) -> f64 {
-        f64::from(self.pcie_lanes) * 3.25e9
+        f64::from(self.pcie_lanes) * 3.25e9 * self.host_efficiency
     }
 }
 
@@ -200,7 +282,7 @@ impl Adapter {
     }
 
     pub fn write_rate(&self) -> f64 {
-        f64::from(self.gigabits) * 120e6
+        f64::from(self.gigabits) * 120e6 * self.efficiency
     }
 }
 

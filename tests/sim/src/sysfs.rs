@@ -8,12 +8,25 @@ use crate::{Adapter, Scenario};
 
 pub fn generate(root: &Path, scenario: &Scenario) {
     fs::create_dir_all(root.join("bus/pci/devices")).unwrap();
-    for gpu in &scenario.gpus {
-        write(&pci_device(root, &gpu.upstream, &gpu.address), &[("vendor", "0x10de"), ("class", "0x030200")]);
+    for (index, gpu) in scenario.gpus.iter().enumerate() {
+        let device = pci_device(root, scenario, &gpu.upstream, &gpu.address);
+        write(
+            &device,
+            &[("vendor", "0x10de"), ("class", "0x030200"), ("current_link_width", &gpu.pcie_lanes.to_string())],
+        );
+        write(&root.join(format!("bus/pci/slots/{}", index + 1)), &[("address", gpu.address.trim_end_matches(".0"))]);
+        if gpu.pcie_asleep {
+            write(&device, &[("current_link_speed", "2.5 GT/s PCIe")]);
+        }
+    }
+    for index in 0..scenario.nvswitches {
+        let device = pci_device(root, scenario, &["pci0000:00".to_owned()], &format!("0000:0{}:00.0", index + 5));
+        write(&device, &[("vendor", "0x10de"), ("class", "0x068000")]);
     }
     for (index, adapter) in scenario.adapters.iter().enumerate() {
-        generate_adapter(root, index, adapter);
+        generate_adapter(root, scenario, index, adapter);
     }
+    write(&root.join("class/net/eth0"), &[("operstate", "up")]);
     // Alternate CPUs are on alternate sockets, so that any machine with two has both.
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     for (index, cpu) in (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).enumerate() {
@@ -30,14 +43,62 @@ pub fn generate_device_files(dev: &Path, scenario: &Scenario) {
     }
 }
 
-fn pci_device(root: &Path, upstream: &[String], address: &str) -> PathBuf {
-    let device = Path::new("devices").join(upstream.join("/")).join(address);
-    symlink(Path::new("../../..").join(&device), root.join("bus/pci/devices").join(address)).unwrap();
-    root.join(device)
+pub fn generate_procfs(root: &Path, scenario: &Scenario) {
+    let flags = if scenario.is_guest { "fpu hypervisor" } else { "fpu" };
+    write(
+        root,
+        &[
+            ("cpuinfo", &format!("model name\t: Simulated\nflags\t\t: {flags}")),
+            ("self/mounts", &format!("shm /dev/shm tmpfs rw,size={}k 0 0", scenario.shm_mebibytes << 10)),
+            ("sys/kernel/osrelease", &scenario.kernel),
+            ("sys/kernel/random/boot_id", &scenario.boot_id),
+            ("uptime", "10000.00 0"),
+            (
+                "driver/nvidia/version",
+                if scenario.dma_buf { "NVIDIA UNIX Open Kernel Module" } else { "NVIDIA UNIX Kernel Module" },
+            ),
+        ],
+    );
 }
 
-fn generate_adapter(root: &Path, index: usize, adapter: &Adapter) {
-    let device = pci_device(root, &adapter.upstream, &adapter.address);
+/// Makes the device and the bridges above it, all at Gen5 x16.
+fn pci_device(root: &Path, scenario: &Scenario, upstream: &[String], address: &str) -> PathBuf {
+    let mut path = Path::new("devices").join(&upstream[0]);
+    let numa_node = u8::from(upstream[0].as_str() > "pci0000:50").to_string();
+    for function in upstream[1..].iter().map(String::as_str).chain([address]) {
+        path.push(function);
+        let directory = root.join(&path);
+        if directory.exists() {
+            continue;
+        }
+        let lanes = scenario.uplink_lanes.get(function).unwrap_or(&16).to_string();
+        write(
+            &directory,
+            &[
+                ("class", "0x060400"),
+                ("numa_node", &numa_node),
+                ("max_link_width", "16"),
+                ("current_link_width", &lanes),
+            ],
+        );
+        write(&directory, &[("max_link_speed", "32.0 GT/s PCIe"), ("current_link_speed", "32.0 GT/s PCIe")]);
+        write(&directory, &[("iommu_group/type", if scenario.iommu_translates { "DMA-FQ" } else { "identity" })]);
+        let errors = scenario.aer.get(function).copied().unwrap_or_default();
+        for (file, count) in ["aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal"].into_iter().zip(errors) {
+            write(&directory, &[(file, &format!("Bad TLP 0\nTOTAL_ERR_X {count}"))]);
+        }
+        // AER, then ACS with source validation and perhaps the redirects.
+        let control = if scenario.redirecting.iter().any(|bridge| bridge == function) { 0x1d } else { 0x01 };
+        let config =
+            [&[0; 0x100][..], &[0x01, 0, 0x81, 0x10, 0, 0, 0, 0, 0x0d, 0, 0x01, 0, 0x1f, 0, control, 0]].concat();
+        fs::write(directory.join("config"), config).unwrap();
+        symlink(Path::new("../../..").join(&path), root.join("bus/pci/devices").join(function)).unwrap();
+    }
+    root.join(path)
+}
+
+fn generate_adapter(root: &Path, scenario: &Scenario, index: usize, adapter: &Adapter) {
+    let device = pci_device(root, scenario, &adapter.upstream, &adapter.address);
     write(
         &device,
         &[("vendor", "0x15b3"), ("device", "0x1021"), ("class", "0x020700"), ("vpd", &adapter.product_data)],

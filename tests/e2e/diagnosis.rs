@@ -1,0 +1,143 @@
+//! Each fault gets its cause and its device and no other, and a healthy node gets none.
+
+use crate::support::*;
+
+type Change = fn(&mut Scenario);
+
+const AS_BUILT: Change = |_| {};
+const PCIE_ONLY: Change = |scenario| scenario.rewire(|_| Vec::new());
+const BRIDGED: Change = |scenario| scenario.rewire(|gpu| vec![gpu ^ 1; 12]);
+const ROCE: Change = |scenario| scenario.adapters.iter_mut().for_each(|adapter| adapter.roce_gid_index = Some(3));
+
+/// Lets an exporter learn the node, changes it, and returns what the exporter then makes of it.
+fn after(mut node: Node, built: Change, change: impl FnOnce(&mut Node)) -> Value {
+    node.change(built);
+    // With systemd's default limit, and without root's way round it.
+    let mut command = node.command("bash");
+    let drop_privilege = if rustix::process::geteuid().is_root() { "setpriv --bounding-set -ipc_lock" } else { "" };
+    command.args(["-c", &format!(r#"ulimit -l 8192 2>/dev/null; exec {drop_privilege} "$0" "$@""#), LINKPULSE]);
+    let _exporter = Exporter::launch(&node, &mut command);
+    run(&node, "check");
+    change(&mut node);
+    run(&node, "check --json").json()
+}
+
+macro_rules! table {
+    ($($name:ident: $built:expr, $change:expr => $expected:expr $(, saying $evidence:expr)?;)*) => {$(
+        #[test]
+        fn $name() {
+            let change: Change = $change;
+            let status = after(on_request(), $built, |node| node.change(change));
+            let expected: &[&str] = &$expected;
+            assert_eq!(causes(&status), expected, "{:#}", status["findings"]);
+            assert!(!expected.is_empty() || status["status"] == "healthy", "{:#}", status["probes"]);
+            $(assert_has(&status["findings"][0], $evidence);)?
+        }
+    )*};
+}
+
+table! {
+    acs_set_wrongly: PCIE_ONLY, |s| (s.redirecting, s.gpus[1].peer_efficiency) = (vec!["0000:28:00.0".into()], 0.56)
+        => ["acs_redirect 0000:28:00.0"], saying "ACS was direct and is redirecting; allreduce bus_bandwidth";
+    an_upgrade_turned_gpudirect_off: AS_BUILT, |s| (s.kernel, s.dma_buf) = ("6.11".into(), false)
+        => ["gpudirect_lost mlx5_0", "gpudirect_lost mlx5_1", "gpudirect_lost mlx5_2", "gpudirect_lost mlx5_3"];
+    the_iommu_translates: PCIE_ONLY, |s| (s.iommu_translates, s.nccl_efficiency, s.nccl_transport) = (true, 0.38, "SHM/direct".into())
+        => ["iommu_translating node"], saying "fault";
+    a_port_linked_at_half_rate_from_day_one: |s| s.adapters[2].gigabits = 200, AS_BUILT
+        => ["port_slow mlx5_2"], saying "200 Gb/s, and its siblings at 400";
+    a_port_came_back_at_half_rate: AS_BUILT, |s| s.adapters[2].gigabits = 200
+        => ["port_slow mlx5_2"], saying "was 400 Gb/s and is 200 Gb/s";
+    a_gpu_behind_the_chipset_from_day_one: |s| { PCIE_ONLY(s); s.gpus[3].peer_efficiency = 0.5 }, AS_BUILT
+        => ["slow_gpu 0000:4a:00.0"], saying "an end of all 6 slow pairs";
+    a_container_cannot_open_the_adapter: AS_BUILT, |s| s.adapters[1].has_device_file = false
+        => ["adapter_inaccessible mlx5_1"];
+    peer_copies_return_wrong_bytes: AS_BUILT, |s| s.gpus[2].corrupts_peer_copies = true
+        => ["wrong_data 0000:3a:00.0"], saying "165000000002";
+    a_bridge_is_half_seated: BRIDGED, |s| s.gpus[2..].iter_mut().for_each(|gpu| gpu.nvlinks = 8)
+        => ["nvlink_down 0000:3a:00.0", "nvlink_down 0000:4a:00.0"], saying "was 12 and is 8";
+    the_fabric_manager_restarted_without_a_reset: AS_BUILT, |s| s.trap("ncclGroupEnd", None, Effect::Fail(1))
+        => ["fabric_fault node"], saying "pairs of GPUs work";
+    a_gpu_failed_to_join_the_fabric: |s| s.gpus.truncate(1), |s| s.fabric = Some((3, 999))
+        => ["fabric_fault 0000:1a:00.0"];
+    a_gid_moved_after_a_flap: ROCE, |s| s.adapters[3].roce_gid_index = Some(5)
+        => ["gid_moved mlx5_3"], saying "was 3 and is 5";
+    memlock_is_too_low: AS_BUILT, |s| s.trap("ibv_create_qp", None, Effect::Fail(12))
+        => ["memlock_too_low node"];
+    shm_is_too_small: AS_BUILT, |s| { s.shm_mebibytes = 64; s.trap("ncclGroupEnd", None, Effect::Fail(2)) }
+        => ["shm_too_small node"];
+    a_gpus_link_is_downtrained: AS_BUILT, |s| s.gpus[1].pcie_lanes = 8
+        => ["pcie_downtrained 0000:2a:00.0"], saying "runs at 32 GT/s x8, and both ends can do 32 GT/s x16";
+    a_switchs_uplink_is_downtrained: AS_BUILT, |s| {
+        s.uplink_lanes.insert("0000:27:00.0".into(), 8);
+        (s.gpus[1].host_efficiency, s.adapters[1].efficiency) = (0.5, 0.55);
+    } => ["pcie_downtrained 0000:27:00.0"];
+    a_gpu_fell_off_the_bus: AS_BUILT, |s| drop(s.gpus.pop())
+        => ["gpu_lost 0000:4a:00.0"], saying r#""serial":"165000000003","slot":"4""#;
+    one_nvlink_is_lost: AS_BUILT, |s| s.gpus[3].nvlinks = 17
+        => ["nvlink_down 0000:4a:00.0"], saying "was 18 and is 17";
+    a_gpu_is_throttled: AS_BUILT, |s| s.gpus[0].is_hot = true
+        => ["gpu_throttled 0000:1a:00.0"], saying "thermal";
+    a_replacement_gpu_is_slower: AS_BUILT, |s| (s.gpus[2].uuid, s.gpus[2].peer_efficiency) = ("GPU-new".into(), 0.85)
+        => ["replacement_slower 0000:3a:00.0"];
+    nccl_is_slower_after_an_upgrade: AS_BUILT, |s| (s.nccl_version, s.nccl_efficiency) = (23207, 0.85)
+        => ["software_regression node"], saying "NCCL was 2.28.9 and is 2.32.7";
+    nccl_fell_back_to_sockets: AS_BUILT, |s| (s.nccl_transport, s.nccl_efficiency) = ("NET/Socket/0".into(), 0.01)
+        => ["transport_fallback node"], saying "used p2p and now uses socket";
+    a_gpu_is_slow_with_all_links_up: AS_BUILT, |s| s.gpus[1].peer_efficiency = 0.85
+        => ["slow_gpu 0000:2a:00.0"];
+    a_pcie_switch_is_slow: AS_BUILT, |s| (s.gpus[2].host_efficiency, s.adapters[2].efficiency) = (0.8, 0.8)
+        => ["slow_pcie_switch 0000:37:00.0"];
+    an_adapter_is_slow: AS_BUILT, |s| s.adapters[0].efficiency = 0.8
+        => ["slow_adapter mlx5_0"];
+    nothing_names_the_cause: AS_BUILT, |s| s.nccl_efficiency = 0.8
+        => ["unexplained_slowdown all"], saying "The evidence names no cause";
+
+    healthy_behind_nvswitches: AS_BUILT, AS_BUILT => [];
+    healthy_cube_mesh: |s| {
+        *s = Scenario::h100();
+        s.rewire(|gpu| vec![gpu ^ 1, gpu ^ 2, gpu ^ 3, gpu ^ 3, gpu ^ 4, gpu ^ 4]);
+    }, AS_BUILT => [];
+    healthy_bridged_pairs: BRIDGED, AS_BUILT => [];
+    healthy_pcie_only: |s| { PCIE_ONLY(s); s.peer_access = false }, AS_BUILT => [];
+    healthy_virtual_machine: |s| {
+        (s.is_guest, s.iommu_translates) = (true, true);
+        s.gpus.iter_mut().for_each(|gpu| gpu.upstream = vec!["pci0000:00".into()]);
+        s.adapters.iter_mut().for_each(|adapter| adapter.upstream = vec!["pci0000:00".into()]);
+    }, AS_BUILT => [];
+    healthy_single_gpu: |s| { s.gpus.truncate(1); s.adapters.clear(); PCIE_ONLY(s) }, AS_BUILT => [];
+    an_idle_link_slows_down: AS_BUILT, |s| s.gpus[0].pcie_asleep = true => [];
+    nvlinks_sleep: AS_BUILT, |s| s.gpus[0].nvlinks_asleep = true => [];
+    virtual_functions_come_and_go: |s| s.adapters[3].is_virtual_function = true, |s| {
+        (s.adapters[3].name, s.adapters[3].address) = ("mlx5_9".into(), "0000:4b:00.2".into());
+    } => [];
+    a_source_cannot_be_read: AS_BUILT, |s| s.trap("nvmlDeviceGetNvLinkState", None, Effect::Fail(999)) => [];
+    an_adapter_is_renamed: AS_BUILT, |s| s.adapters[0].name = "ibp27s0".into() => [];
+    a_gpu_is_replaced_by_its_like: AS_BUILT, |s| (s.gpus[0].uuid, s.gpus[0].serial) = ("GPU-new".into(), "1".into()) => [];
+    software_is_upgraded: AS_BUILT, |s| (s.driver_version, s.nccl_version, s.kernel) = ("590.1".into(), 23207, "7".into()) => [];
+    a_container_loses_a_gpu_that_is_still_on_the_bus: AS_BUILT, |s| s.gpus[3].hidden = true => [];
+}
+
+#[test]
+fn a_changed_nccl_setting_is_named() {
+    let status = after(on_request(), AS_BUILT, |node| {
+        std::fs::write(node.path("nccl.conf"), "NCCL_MAX_CTAS=16\n").unwrap();
+        node.change(|scenario| scenario.nccl_efficiency = 0.75);
+    });
+    assert_eq!(causes(&status), ["nccl_setting_changed node"]);
+    assert_has(&status["findings"][0]["evidence"], "NCCL_MAX_CTAS was unset and is 16");
+}
+
+#[test]
+fn a_node_that_was_never_good_does_not_pass_or_learn() {
+    let mut node = on_request();
+    node.set("probes.pcie.size", "");
+    let never_good: Change = |scenario| {
+        scenario.gpus.truncate(1);
+        (scenario.gpus[0].host_efficiency, scenario.adapters) = (0.6, Vec::new());
+    };
+    let status = after(node, never_good, |_| {});
+    let reading = &status["probes"][1]["readings"][0];
+    assert_eq!(causes(&status), ["below_hardware 0000:1a:00.0"]);
+    assert_eq!((&reading["verdict"], &reading["baseline"]), (&json!("degraded"), &Value::Null));
+    assert_near(&reading["hardware_ratio"], 0.495);
+}

@@ -1,0 +1,256 @@
+//! `topo`, drift, link counters, the kernel log, references and `doctor`.
+
+use std::fs;
+
+use crate::support::*;
+
+fn drift(status: &Value) -> Vec<String> {
+    let drift = status["drift"].as_array().unwrap().iter();
+    drift.map(|one| format!("{} {}", one["kind"], one["device"]).replace('"', "")).collect()
+}
+
+fn words(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn topo_prints_the_matrix_and_what_to_expect() {
+    let mut node = h100();
+    node.change(Scenario::add_adapters);
+    let text = words(&run(&node, "topo").stdout);
+    assert_has(&text, "GPU1 NV18 X NV18 NV18 NV18 NV18 NV18 NV18 NODE PIX NODE NODE SYS SYS SYS SYS");
+    assert_has(&text, "NCCL should use NVLink through NVSwitches. Expect a bus bandwidth of 292.5 GB/s to 450.0 GB/s.");
+
+    node.change(|scenario| scenario.rewire(|gpu| vec![gpu ^ 1; 4]));
+    let topology = run(&node, "topo --json").json();
+    assert_eq!(["GPU1", "GPU2", "GPU7"].map(|other| topology["matrix"]["GPU0"][other].clone()), ["NV4", "NODE", "SYS"]);
+    assert_eq!(
+        column(&topology["gpus"][0]["pci"]["hops"], "address"),
+        json!(["0000:16:01.0", "0000:17:00.0", "0000:18:00.0", "0000:1a:00.0"])
+    );
+}
+
+#[test]
+fn topo_diff_compares_a_saved_topology_with_the_live_node() {
+    let mut node = h100();
+    node.change(|scenario| scenario.gpus.truncate(2));
+    fs::write(node.path("ours.json"), run(&node, "topo --json").stdout).unwrap();
+    fs::write(node.path("smi.txt"), "\tGPU0\tGPU1\nGPU0\t X \tNV18\nGPU1\tNV18\t X \n").unwrap();
+    let diff = |node: &Node, file| run(node, &format!("topo diff {} live", node.path(file).display()));
+    assert_eq!([diff(&node, "ours.json").code, diff(&node, "smi.txt").code], [0, 0]);
+
+    node.change(|scenario| scenario.gpus[1].nvlinks = 12);
+    assert_eq!(diff(&node, "smi.txt").code, 1);
+    assert_has(words(&diff(&node, "smi.txt").stdout), "GPU0 the way to GPU1 was NV18 and is NV12");
+    assert_has(
+        words(&diff(&node, "ours.json").stdout),
+        "nvlinks 0000:2a:00.0 the number of NVLinks up was 18 and is 12",
+    );
+    assert_has(diff(&node, "absent").stderr, "cannot read");
+}
+
+#[test]
+fn drift_outlasts_a_reboot_and_a_blind_spell_until_it_is_mended_or_accepted() {
+    let mut node = hurried(&["topology"]);
+    node.change(BRIDGE);
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_more_runs("topology", "ok", 1);
+    node.change(|scenario| (scenario.gpus[0].nvlinks, scenario.redirecting) = (3, vec!["0000:18:00.0".into()]));
+    wait_until("the drift", || drift(&exporter.status()) == ["acs 0000:18:00.0", "nvlinks 0000:1a:00.0"]);
+    let since = exporter.status()["drift"][1]["since"].take();
+    exporter.stop();
+
+    node.change(|scenario| {
+        (scenario.boot_id, scenario.driver, scenario.redirecting) = ("second".into(), Driver::NotLoaded, Vec::new())
+    });
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_more_runs("topology", "ok", 2);
+    assert_eq!(
+        (drift(&exporter.status()), &exporter.status()["drift"][0]["since"]),
+        (vec!["nvlinks 0000:1a:00.0".to_owned()], &since)
+    );
+
+    node.change(|scenario| scenario.driver = Driver::Loaded);
+    assert_has(run(&node, "topo accept").stdout, "was 4 and is 3");
+    exporter.wait_for_more_runs("topology", "ok", 2);
+    assert_eq!((run(&node, "status").code, drift(&exporter.status()).len()), (0, 0));
+}
+
+const BRIDGE: fn(&mut Scenario) = |scenario| scenario.rewire(|gpu| vec![gpu ^ 1; 4]);
+
+#[test]
+fn a_replacement_clears_once_measured_a_rename_is_named_and_an_upgrade_is_recorded() {
+    let mut node = on_request();
+    let _exporter = Exporter::start(&node);
+    run(&node, "check");
+    node.change(|scenario| {
+        (scenario.gpus[1].serial, scenario.adapters[0].name, scenario.nccl_version) =
+            ("9".into(), "ibp27s0".into(), 23207)
+    });
+    let status = run(&node, "check --json --probe topology").json();
+    assert_eq!(drift(&status), ["renamed ibp27s0", "replaced 0000:2a:00.0"]);
+    assert_eq!((column(&status["changes"], "after"), &status["findings"]), (json!(["2.32.7"]), &json!([])));
+    assert_eq!(drift(&run(&node, "check --json").json()), ["renamed ibp27s0"]);
+}
+
+#[test]
+fn sysfs_is_still_compared_while_the_driver_hangs() {
+    let mut node = hurried(&["topology"]);
+    node.set("probes.topology.timeout", "2s");
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_more_runs("topology", "ok", 1);
+    node.change(|scenario| {
+        scenario.trap("nvmlDeviceGetNvLinkState", None, Effect::Hang);
+        scenario.gpus.pop();
+    });
+    exporter.wait_for_value(r#"topology_drift{device="0000:8a:00.0",kind="missing"}"#, 1.0);
+}
+
+#[test]
+fn link_errors_of_each_generation_are_summed_and_only_new_ones_are_findings() {
+    let mut node = hurried(&["gpu_links"]);
+    node.change(|scenario| {
+        scenario.gpus[0].fields = [(38, 2), (45, 3), (59, 7)].into();
+        scenario.gpus[1].fields = [(163, 1), (94, 4)].into();
+        scenario.gpus[2].fields = [(208, 1), (211, 1), (214, 1)].into();
+    });
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"gpu_nvlink_errors_total{device="0000:1a:00.0",kind="crc"}"#, 5.0);
+    assert_eq!(exporter.metric(r#"gpu_nvlink_errors_total{device="0000:2a:00.0",kind="crc"}"#), Some(18.0));
+    assert_eq!(exporter.metric(r#"gpu_nvlink_errors_total{device="0000:3a:00.0",kind="packet"}"#), Some(36.0));
+    assert_eq!(exporter.metric(r#"gpu_pcie_replays_total{device="0000:2a:00.0"}"#), Some(4.0));
+    assert_eq!(exporter.status()["findings"], json!([]));
+
+    node.change(|scenario| {
+        scenario.gpus[2].fields.insert(214, 2);
+        scenario.aer.insert("0000:16:01.0".into(), [0, 0, 1]);
+    });
+    wait_until("the findings", || {
+        causes(&exporter.status()) == ["nvlink_errors 0000:3a:00.0", "pcie_errors 0000:16:01.0"]
+    });
+}
+
+#[test]
+fn kernel_events_count_once_and_only_recent_link_faults_are_findings() {
+    let mut node = hurried(&["kernel_log"]);
+    let xid = |code, class| {
+        format!(r#"kernel_events_total{{class="{class}",code="{code}",device="0000:1a:00.0",source="xid"}}"#)
+    };
+    node.log(7200, "NVRM: Xid (PCI:0000:1a:00): 74, pid=1, NVLink: fatal error");
+    node.log(5, "NVRM: Xid (PCI:0000:1a:00): 13, pid=1, Graphics Exception");
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(&xid(13, "application"), 1.0);
+    assert_eq!(exporter.status()["findings"], json!([]));
+    exporter.stop();
+
+    node.log(0, "NVRM: Xid (PCI:0000:1a:00): 74, pid=1, NVLink: fatal error");
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_more_runs("kernel_log", "ok", 2);
+    assert_eq!([exporter.metric(&xid(13, "application")), exporter.metric(&xid(74, "link"))], [Some(1.0), Some(2.0)]);
+    assert_eq!(causes(&exporter.status()), ["nvlink_errors 0000:1a:00.0"]);
+    exporter.stop();
+
+    fs::write(node.path("dev/kmsg"), "").unwrap();
+    node.change(|scenario| scenario.boot_id = "second".into());
+    assert_eq!(run(&node, "check --json").json()["kernel_events"], json!([]));
+}
+
+/// A good node's file, and another node of its class with other serial numbers and one other address.
+fn reference() -> (String, Node) {
+    let good = on_request();
+    assert_has(run(&good, "baseline export").stderr, "no baselines");
+    let _exporter = Exporter::start(&good);
+    run(&good, "check");
+    let mut node = on_request();
+    node.change(|scenario| {
+        scenario.gpus.iter_mut().for_each(|gpu| gpu.serial.push('7'));
+        (scenario.gpus[3].address, scenario.adapters[3].name) = ("0000:4c:00.0".into(), "mlx5_7".into());
+    });
+    let file = node.path("reference.json").display().to_string();
+    assert_eq!(run(&good, &format!("baseline export {file}")).code, 0);
+    (file, node)
+}
+
+#[test]
+fn a_new_node_passes_a_reference_only_if_it_has_and_measures_everything() {
+    let (file, mut node) = reference();
+    let as_built = node.scenario().clone();
+    let cases: [(fn(&mut Scenario), _, _); 5] = [
+        (|_| {}, 0, None),
+        (|scenario| scenario.nccl_efficiency = 0.9, 1, Some("unexplained_slowdown all")),
+        (|scenario| drop(scenario.gpus.remove(0)), 1, Some("gpu_lost 0000:1a:00.0")),
+        (|scenario| scenario.dma_buf = false, 1, Some("gpudirect_lost mlx5_0")),
+        (|scenario| scenario.gpus[0].hidden = true, 2, Some("unmeasured all")),
+    ];
+    for (change, code, cause) in cases {
+        node.change(|scenario| {
+            *scenario = as_built.clone();
+            change(scenario);
+        });
+        let ran = run(&node, &format!("check --json --reference {file}"));
+        assert_eq!(
+            (ran.code, causes(&ran.json()).first().map(String::as_str)),
+            (code, cause),
+            "{:#}",
+            ran.json()["findings"]
+        );
+    }
+    node.set("probes.pcie.size", "8KiB").change(|scenario| *scenario = as_built);
+    assert_eq!(run(&node, &format!("check --reference {file}")).code, 2);
+}
+
+#[test]
+fn an_exporter_without_state_starts_from_the_reference() {
+    let (file, mut node) = reference();
+    node.set("baseline.reference", file).change(|scenario| scenario.nccl_efficiency = 0.8);
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"degraded{measure="bus_bandwidth",probe="allreduce",target="all"}"#, 1.0);
+    assert_has(run(&node, "baseline export").stderr, "allreduce is not healthy on all");
+}
+
+#[test]
+fn doctor_passes_a_good_node_and_names_each_fault_of_a_bad_one() {
+    let mut node = on_request();
+    let complaints = |node: &Node| {
+        let ran = run(node, "doctor --json");
+        let remarks = ran.json()["remarks"].as_array().unwrap().clone();
+        // The limit is that of whoever runs the tests.
+        let remarks = remarks.iter().filter(|remark| remark["standing"] != "ok" && remark["topic"] != "memlock");
+        (
+            ran.code,
+            remarks
+                .map(|remark| format!("{}: {}", remark["topic"], remark["found"]).replace('"', ""))
+                .collect::<Vec<_>>(),
+        )
+    };
+    fs::write(node.path("nccl.conf"), "NCCL_SOCKET_IFNAME=eth\nNCCL_IB_HCA=mlx5\n").unwrap();
+    assert_eq!(complaints(&node), (0, vec![]));
+
+    fs::write(
+        node.path("nccl.conf"),
+        "NCCL_SOCKET_IFNAME=ib0\nNCCL_IB_HCA==mlx5_0,mlx5_9\nNCCL_P2P_DISABLE=1\nNCCL_IB_GID_INDEX=3\n",
+    )
+    .unwrap();
+    node.change(|scenario| {
+        (scenario.fabric, scenario.redirecting, scenario.iommu_translates) =
+            (Some((2, 0)), vec!["0000:18:00.0".into()], true);
+        (scenario.dma_buf, scenario.shm_mebibytes, scenario.adapters[1].roce_gid_index) = (false, 64, Some(5));
+    });
+    let expected = [
+        "fabric_manager: GPUs are waiting for it",
+        "acs: redirecting at 0000:18:00.0",
+        "iommu: translating",
+        "gpudirect: neither nvidia_peermem nor the open driver is loaded",
+        "shm: /dev/shm has 64 MiB",
+        "nccl_settings: NCCL_IB_GID_INDEX=3 is no RoCE v2 GID of mlx5_1",
+        "nccl_settings: NCCL_IB_HCA==mlx5_0,mlx5_9 names mlx5_9, which is not here",
+        "nccl_settings: NCCL_P2P_DISABLE=1 turns off transfers from GPU to GPU",
+        "nccl_settings: NCCL_SOCKET_IFNAME=ib0 matches no interface here",
+    ];
+    assert_eq!(complaints(&node), (1, expected.map(str::to_owned).to_vec()));
+
+    // An ordinary user may read only the standard header.
+    node.change(|scenario| scenario.redirecting.clear());
+    fs::write(node.path("sys/bus/pci/devices/0000:18:00.0/config"), [0; 64]).unwrap();
+    assert_has(words(&run(&node, "doctor").stdout), "UNSEEN acs reading it takes CAP_SYS_ADMIN Run this as root.");
+}
