@@ -13,6 +13,6 @@ groups:
           summary: Allreduce bus bandwidth is below its baseline.
           description: >-
             Bus bandwidth on {{ or $labels.node $labels.instance }} is {{ $value | humanize }}B/s
-            against a baseline of
-            {{ with printf "linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance=%q, target=%q}" $labels.instance $labels.target | query }}{{ . | first | value | humanize }}B/s{{ end }}.
+            against
+            {{ with printf "linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance=%q, target=%q}" $labels.instance $labels.target | query }}a baseline of {{ . | first | value | humanize }}B/s{{ else }}at least half its NVLink rate{{ end }}.
           runbook: alerts/runbooks/LinkpulseBusBandwidthBelowBaseline.md

@@ -44,7 +44,7 @@ table! {
     the_iommu_translates: PCIE_ONLY, |s| (s.iommu_translates, s.nccl_efficiency, s.nccl_transport) = (true, 0.38, "SHM/direct".into())
         => ["iommu_translating node"], saying "fault";
     a_port_linked_at_half_rate_from_day_one: |s| s.adapters[2].gigabits = 200, AS_BUILT
-        => ["port_slow mlx5_2"], saying "200 Gb/s, and its siblings at 400";
+        => ["port_slow mlx5_2"], saying r#""level":"fault""#;
     a_port_came_back_at_half_rate: AS_BUILT, |s| s.adapters[2].gigabits = 200
         => ["port_slow mlx5_2"], saying "was 400 Gb/s and is 200 Gb/s";
     a_gpu_behind_the_chipset_from_day_one: |s| { PCIE_ONLY(s); s.gpus[3].peer_efficiency = 0.5 }, AS_BUILT
@@ -140,4 +140,18 @@ fn a_node_that_was_never_good_does_not_pass_or_learn() {
     assert_eq!(causes(&status), ["below_hardware 0000:1a:00.0"]);
     assert_eq!((&reading["verdict"], &reading["baseline"]), (&json!("degraded"), &Value::Null));
     assert_near(&reading["hardware_ratio"], 0.495);
+}
+
+#[test]
+fn a_mended_fault_is_recovering_and_not_unexplained() {
+    let mut node = hurried(&["allreduce"]);
+    node.set("baseline.confirmations", 1);
+    assert_eq!(run(&node, "baseline set --probe allreduce 423GB/s").code, 0);
+    node.change(|scenario| scenario.gpus[0].is_hot = true);
+    let exporter = Exporter::start(&node);
+    wait_until("the fault", || causes(&exporter.status()) == ["gpu_throttled 0000:1a:00.0"]);
+    exporter.stop();
+    node.set("baseline.confirmations", 1000).change(|scenario| scenario.gpus[0].is_hot = false);
+    let exporter = Exporter::start(&node);
+    wait_until("the recovery", || causes(&exporter.status()) == ["recovering all"]);
 }

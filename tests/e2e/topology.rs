@@ -254,3 +254,51 @@ fn doctor_passes_a_good_node_and_names_each_fault_of_a_bad_one() {
     fs::write(node.path("sys/bus/pci/devices/0000:18:00.0/config"), [0; 64]).unwrap();
     assert_has(words(&run(&node, "doctor").stdout), "UNSEEN acs reading it takes CAP_SYS_ADMIN Run this as root.");
 }
+
+#[test]
+fn links_that_await_the_fabric_manager_are_not_lost() {
+    for fabric in [None, Some((2, 0))] {
+        let mut node = hurried(&["topology"]);
+        let exporter = Exporter::start(&node);
+        exporter.wait_for_more_runs("topology", "ok", 1);
+        node.change(|scenario| {
+            (scenario.fabric, scenario.peer_access) = (fabric, false);
+            scenario.gpus.iter_mut().for_each(|gpu| gpu.nvlinks = 0);
+        });
+        exporter.stop();
+        assert_eq!(run(&node, "check --json").json()["findings"], json!([]));
+    }
+}
+
+#[test]
+fn what_was_never_as_good_as_its_siblings_is_a_problem_until_an_operator_accepts_it() {
+    let mut node = on_request();
+    node.change(|scenario| (scenario.adapters[1].gigabits, scenario.gpus[2].host_efficiency) = (200, 0.6));
+    let _exporter = Exporter::start(&node);
+    assert_eq!(causes(&run(&node, "check --json").json()), ["port_slow mlx5_1", "slow_gpu 0000:3a:00.0"]);
+    run(&node, "topo accept");
+    for measure in ["host_to_device_bandwidth", "device_to_host_bandwidth"] {
+        run(&node, &format!("baseline set --probe pcie --target 0000:3a:00.0 --measure {measure} 31GB/s"));
+    }
+    assert_eq!(run(&node, "check --json").json()["findings"], json!([]));
+}
+
+#[test]
+fn a_fabric_fault_stays_while_the_driver_does_not_answer() {
+    let mut node = hurried(&["topology"]);
+    node.change(|scenario| scenario.fabric = Some((3, 999)));
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"status{status="problem"}"#, 1.0);
+    node.change(|scenario| scenario.driver = Driver::Mismatched);
+    exporter.wait_for_more_runs("topology", "ok", 3);
+    assert_eq!(exporter.status()["status"], "problem");
+}
+
+#[test]
+fn chatter_in_the_kernel_log_crowds_out_no_link_fault() {
+    let node = hurried(&["kernel_log"]);
+    (0..200).for_each(|bus| node.log(9, &format!("mlx5_core 0000:{bus:02x}:00.2: mlx5_cmd_out_err:8:(pid 1): failed")));
+    node.log(8, "mlx5_core 0000:1b:00.1: Port module event: module 1, Cable unplugged");
+    node.log(7, "NVRM: Xid (PCI:0000:1a:00): 79, GPU has fallen off the bus.");
+    assert_eq!(causes(&run(&node, "check --json").json()), ["gpu_lost 0000:1a:00.0"]);
+}

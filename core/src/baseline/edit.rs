@@ -91,7 +91,7 @@ impl Ledger {
             }
             Edit::Accept => {
                 self.accept_absences();
-                self.accepted.accept(|_| true);
+                self.accepted.accept_all();
                 Ok(Vec::new())
             }
             Edit::Reset(selection) => {
@@ -150,6 +150,7 @@ fn pin(record: &mut TargetRecord, measure: Measure, value: f64, at: Timestamp, r
         record.tracks.len() - 1
     });
     let track = &mut record.tracks[index];
+    track.below_floor = Default::default();
     track.series.pin(value, track.last.as_ref().map(|last| last.value), measure.unit(), at, rules);
 }
 

@@ -8,7 +8,7 @@ use super::Ledger;
 use crate::model::settings::Settings;
 use crate::model::{
     AdapterKind, Obstacle, Probe, ProbeReport, RdmaPort, Reason, Seen, Survey, TargetReport, Timestamp, Topology,
-    rename_devices,
+    devices_of, rename_devices,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,12 @@ impl Ledger {
         let mut present = [&survey.gpus_on_bus[..], &survey.gpus_passed_on].concat();
         present.sort();
         if present.len() >= self.expected.gpus.len() {
+            // A verdict on a slot that a GPU has moved out of could never be measured away.
+            let is_vacated = |device: &str| {
+                self.expected.gpus.iter().any(|old| old == device) && !present.iter().any(|gpu| gpu == device)
+            };
+            let records = self.probes.values_mut().flatten().filter(|(target, _)| devices_of(target).any(is_vacated));
+            records.for_each(|(_, record)| record.acquit());
             self.expected.gpus = present;
         }
         self.node = survey.node_info().or(self.node.take());

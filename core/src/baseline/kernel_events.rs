@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{KernelEvent, LoggedEvents};
+use crate::model::{EventClass, KernelEvent, LoggedEvents};
 
 const MAX_KINDS: usize = 128;
+const QUIET_SPELL: std::time::Duration = std::time::Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KernelEvents {
@@ -28,8 +29,18 @@ impl KernelEvents {
                     == (event.source, &event.device, &event.code, event.class)
             };
             if let Some(old) = self.counted.iter_mut().find(is_same) {
+                if old.last_seen.distance(event.last_seen) > QUIET_SPELL {
+                    old.first_seen = event.first_seen;
+                }
                 (old.count, old.last_seen) = (old.count.saturating_add(1), event.last_seen);
-            } else if self.counted.len() < MAX_KINDS {
+                continue;
+            }
+            // Chatter must not crowd out a link fault.
+            if self.counted.len() >= MAX_KINDS && event.class == EventClass::Link {
+                let oldest = self.counted.iter().position(|old| old.class != EventClass::Link);
+                self.counted.remove(oldest.unwrap_or(0));
+            }
+            if self.counted.len() < MAX_KINDS {
                 self.counted.push(event.clone());
             }
         }

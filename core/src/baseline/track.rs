@@ -53,7 +53,13 @@ impl Track {
 
     pub fn judge(&mut self, sample: &Observation, rules: &Rules) {
         self.series.judge(sample.value, self.measure.unit(), sample.at, rules);
-        self.below_floor.observe(sample.floors.is_missed_by(sample.value), sample.at, rules);
+        self.below_floor.observe(self.misses_floor(sample), sample.at, rules);
+    }
+
+    /// An operator who has pinned a baseline knows better than any floor.
+    fn misses_floor(&self, sample: &Observation) -> bool {
+        sample.floors.is_missed_by(sample.value)
+            && !self.series.baseline.as_ref().is_some_and(|baseline| baseline.pinned)
     }
 
     /// What is known to be bad does not become the baseline.
@@ -87,7 +93,7 @@ impl Track {
     /// Whether the last sample, confirmed or not, was too low.
     pub fn looks_low(&self, rules: &Rules) -> bool {
         self.last.as_ref().is_some_and(|last| {
-            last.floors.is_missed_by(last.value)
+            self.misses_floor(last)
                 || self
                     .series
                     .baseline

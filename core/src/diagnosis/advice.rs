@@ -32,7 +32,10 @@ pub(super) fn of(cause: Cause) -> (Level, &'static str) {
             (Fault, "Check the cable and the switch port. If it is no longer used, run `linkpulse topo accept`.")
         }
         PortFlapping => (Warning, "Clean or replace the cable or transceiver."),
-        PortSlow => (Fault, "Reseat or replace the cable, and check the switch port's speed."),
+        PortSlow => (
+            Fault,
+            "Reseat or replace the cable, and check the switch port's speed. If it is meant, run `linkpulse topo accept`.",
+        ),
         GidMoved => {
             (Warning, "Unset NCCL_IB_GID_INDEX, so that NCCL finds the GID itself; then run `linkpulse topo accept`.")
         }
@@ -59,7 +62,11 @@ pub(super) fn of(cause: Cause) -> (Level, &'static str) {
         SlowPcieSwitch => (Fault, "Check the switch's uplink, cable and firmware."),
         SlowAdapter => (Fault, "Check its firmware, temperature and PCIe settings; then reseat or replace it."),
         SlowCable => (Fault, "Check both cables and their switch ports, and the ports' error counters."),
-        BelowHardware => (Fault, "Run `linkpulse doctor`, and compare with a good node by `linkpulse topo diff`."),
+        BelowHardware => (
+            Fault,
+            "Run `linkpulse doctor`, and compare with a good node by `linkpulse topo diff`. `linkpulse baseline set` accepts it.",
+        ),
+        Recovering => (Fault, "Wait, or run `linkpulse check`, which measures until the recovery is confirmed."),
         Unmeasured => (Warning, "Find out why from the probe's reason, or use the reference's settings."),
         ProbeFailing => (Fault, "Expect jobs to fail alike. Read the kernel log."),
         UnexplainedSlowdown => (

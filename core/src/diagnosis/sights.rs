@@ -19,8 +19,8 @@ pub(crate) struct Sights {
     oddities: Vec<(Oddity, Timestamp)>,
     pub gpu_links: Vec<GpuLinks>,
     pub pcie_errors: Vec<PcieErrors>,
-    /// Error counters that have risen within the last hour, and when they last did.
-    rises: Vec<(Oddity, Timestamp)>,
+    /// Error counters that have risen within the last hour, and when they first and last did.
+    rises: Vec<(Oddity, Timestamp, Timestamp)>,
     knem: Option<Knem>,
     own_knem_requests: u64,
 }
@@ -37,8 +37,13 @@ impl Sights {
                 let since = |oddity: &Oddity| {
                     self.oddities.iter().find(|(old, _)| old == oddity).map_or(at, |(_, since)| *since)
                 };
-                self.oddities =
+                let found: Vec<_> =
                     standing::oddities(topology).into_iter().map(|oddity| (oddity.clone(), since(&oddity))).collect();
+                // A GPU that the driver no longer answers for is as it last was.
+                self.oddities.retain(|(old, _)| {
+                    topology.gpus.iter().any(|gpu| gpu.device() == old.device && gpu.uuid.is_none())
+                });
+                self.oddities.extend(found);
                 self.topology = Some(topology.clone());
             }
             Some(Seen::Links(gpus, pcie)) => self.note_links(gpus, pcie, at),
@@ -77,15 +82,18 @@ impl Sights {
                 device: self.device_name(device).to_owned(),
                 evidence: evidence.to_owned(),
             };
-            self.rises.retain(|(old, _)| *old != rise);
-            self.rises.push((rise, at));
+            let first = self.rises.extract_if(.., |(old, ..)| *old == rise).last().map_or(at, |(_, first, _)| first);
+            self.rises.push((rise, first, at));
         }
-        self.rises.retain(|(_, last)| last.distance(at) < RECENT);
+        self.rises.retain(|(.., last)| last.distance(at) < RECENT);
         (self.gpu_links, self.pcie_errors) = (gpus.to_vec(), pcie.to_vec());
     }
 
     pub(super) fn oddities(&self) -> impl Iterator<Item = (&Oddity, Timestamp)> {
-        self.oddities.iter().chain(&self.rises).map(|(oddity, since)| (oddity, *since))
+        self.oddities
+            .iter()
+            .map(|(oddity, since)| (oddity, *since))
+            .chain(self.rises.iter().map(|(rise, first, _)| (rise, *first)))
     }
 
     /// An adapter's kernel name, given its address. Any other address stays.

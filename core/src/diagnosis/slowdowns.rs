@@ -55,6 +55,9 @@ impl Symptom<'_> {
                 .map(|finding| (finding.cause, finding.device.clone(), finding.evidence.clone()))
                 .collect();
         }
+        if !self.track.looks_low(self.evidence.rules) {
+            return vec![(Cause::Recovering, self.target.to_owned(), String::new())];
+        }
         let explained = self
             .throttle()
             .or_else(|| self.change())
@@ -87,11 +90,15 @@ impl Symptom<'_> {
     }
 
     fn crosses_pcie(&self) -> bool {
-        let has_nvlinks = |gpu: &crate::GpuInfo| gpu.links_up() > Some(0) || !self.devices.contains(&gpu.device());
-        let is_all_nvlink = self
-            .evidence
-            .topology()
-            .is_some_and(|topology| topology.has_nvswitch() && topology.gpus.iter().all(has_nvlinks));
+        let is_all_nvlink = self.evidence.topology().is_some_and(|topology| {
+            let labels: Vec<_> =
+                topology.gpus.iter().filter(|gpu| self.devices.contains(&gpu.device())).map(|gpu| &gpu.label).collect();
+            let cell = |a, b| topology.matrix.get(a).and_then(|row: &std::collections::BTreeMap<_, String>| row.get(b));
+            labels.len() > 1
+                && labels
+                    .iter()
+                    .all(|a| labels.iter().all(|b| a == b || cell(*a, *b).is_some_and(|cell| cell.starts_with("NV"))))
+        });
         !self.is_between_gpus() || !is_all_nvlink || self.last.conditions.transports.contains(&Transport::Shm)
     }
 

@@ -15,7 +15,15 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
     let (ledger, sights, now) = (evidence.ledger, evidence.sights, evidence.now);
     let mut findings: Vec<_> = ledger.accepted.drift().iter().filter_map(|drift| of_drift(evidence, drift)).collect();
     findings.extend(under_load(evidence));
-    findings.extend(sights.oddities().map(|(oddity, since)| Finding {
+    let is_endorsed = |oddity: &Oddity| {
+        let kinds = [
+            (Cause::NvlinkDown, DriftKind::Nvlinks),
+            (Cause::PortSlow, DriftKind::PortRate),
+            (Cause::PcieDowntrained, DriftKind::PcieLink),
+        ];
+        kinds.iter().any(|(cause, kind)| *cause == oddity.cause && ledger.accepted.is_endorsed(&oddity.device, *kind))
+    };
+    findings.extend(sights.oddities().filter(|(oddity, _)| !is_endorsed(oddity)).map(|(oddity, since)| Finding {
         level: oddity.level,
         ..evidence.finding(oddity.cause, oddity.probe, &oddity.device, since, &oddity.evidence)
     }));
@@ -83,15 +91,26 @@ fn downtrained(state: &LinkState) -> String {
 }
 
 fn of_event(evidence: &Evidence, event: &KernelEvent) -> Option<Finding> {
+    let is_watched = evidence.topology().is_none_or(|topology| {
+        topology.endpoints().flat_map(|(_, pci)| &pci.hops).any(|hop| hop.address == event.device)
+    });
     let cause = match (event.source, event.class) {
         (EventSource::Xid, EventClass::Link) if event.code == "79" => Cause::GpuLost,
         (EventSource::Xid | EventSource::Sxid, EventClass::Link) => Cause::NvlinkErrors,
+        // Ports that were never cabled say so at every boot, and disks have PCIe errors too.
+        _ if event.code == "cable_unplugged" || !is_watched => return None,
         (EventSource::Aer, EventClass::Link) => Cause::PcieErrors,
         (EventSource::Mlx5, EventClass::Link | EventClass::Device) => Cause::AdapterError,
         _ => return None,
     };
     let logged = format!("the kernel logged {} {}; {} since it booted", event.source, event.code, event.count);
-    Some(evidence.finding(cause, Probe::KernelLog, evidence.sights.device_name(&event.device), event.last_seen, logged))
+    Some(evidence.finding(
+        cause,
+        Probe::KernelLog,
+        evidence.sights.device_name(&event.device),
+        event.first_seen,
+        logged,
+    ))
 }
 
 /// What is wrong with a node whatever its history.
@@ -154,7 +173,9 @@ pub(super) fn oddities(topology: &Topology) -> Vec<Oddity> {
         {
             let evidence =
                 format!("port {} is linked at {} Gb/s, and its siblings at {}", port.port, rate / 125e6, usual / 125e6);
-            note(Cause::PortSlow, Level::Warning, nic.device(), evidence);
+            // Of two ports, either may be meant as it is.
+            let is_outvoted = 2 * rates.iter().filter(|other| **other > rate).count() > rates.len();
+            note(Cause::PortSlow, if is_outvoted { Level::Fault } else { Level::Warning }, nic.device(), evidence);
         }
     }
     found

@@ -77,6 +77,7 @@ mod tests {
             format!("```\nroot@node:~# nvidia-smi topo -m\n{}```", MATRIX.trim_start()),
             MATRIX.replace("SYS", "SOC").replace("NIC0", "mlx5_3"),
             MATRIX.split_once('\n').unwrap().1.to_owned(),
+            format!("\tGPU0\tGPU1\nGPU0\tX\tOK\nGPU1\tOK\tX\n{MATRIX}"),
             quoted,
         ] {
             assert_eq!(Topology::parse(&pasted), Topology::parse(MATRIX), "{pasted}");
@@ -89,8 +90,18 @@ mod tests {
         assert_eq!(from_xml.differences(&Topology::parse(MATRIX).unwrap()), []);
         assert_eq!(Topology::parse(&serde_json::to_string(&from_xml).unwrap()), Ok(from_xml.clone()));
 
+        let without_legend = Topology::parse(MATRIX.split_once("Legend").unwrap().0).unwrap();
+        assert_eq!(from_xml.differences(&without_legend), []);
+
         let worse = from_xml.differences(&Topology::parse(&MATRIX.replace("NV4", "NV3")).unwrap());
         assert_eq!(worse.iter().map(ToString::to_string).collect::<Vec<_>>(), ["the way to GPU1 was NV4 and is NV3"]);
+    }
+
+    #[test]
+    fn nothing_is_expected_of_a_hint_file_which_does_not_show_nvlinks() {
+        let hint = r#"<system><cpu><pci busid="0001:00:00.0" class="0x0302"/><pci busid="0002:00:00.0" class="0x0302"/></cpu></system>"#;
+        let topology = Topology::parse(hint).unwrap();
+        assert_eq!((topology.gpus.len(), topology.expected), (2, None));
     }
 
     #[test]

@@ -9,8 +9,9 @@ pub(super) const MAX_DEVICES: usize = 256;
 /// `None` if no line looks like the matrix's first row.
 pub(super) fn parse(pasted: &str) -> Option<Result<Topology, String>> {
     let lines: Vec<Vec<&str>> = pasted.lines().map(words).collect();
-    let first = lines.iter().position(|line| line.len() > 1 && line[0] == "GPU0" && line[1] == "X")?;
-    Some(read(&lines, first))
+    // A paste can hold `topo -p2p` too, before or after.
+    let firsts = (0..lines.len()).filter(|index| lines[*index].starts_with(&["GPU0", "X"]));
+    firsts.take(8).map(|first| read(&lines, first)).min_by_key(Result::is_err)
 }
 
 /// Quotation marks of mail and Markdown, and the bars of a table, are not words.
@@ -58,10 +59,10 @@ fn read(lines: &[Vec<&str>], first: usize) -> Result<Topology, String> {
         let (name, rest) = (text::one_line(row[0]), &row[1 + columns..]);
         if name.strip_prefix("GPU").is_some_and(|number| number.parse::<u16>().is_ok()) {
             let cpus = rest.first().filter(|cpus| cpus.chars().all(|c| c.is_ascii_digit() || ",-".contains(c)));
-            let numa_node = rest
-                .get(1)
-                .filter(|_| header.is_none_or(|header| header.contains(&"NUMA")))
-                .and_then(|node| node.parse().ok());
+            // With its cell blank, the next column's word would be taken for it.
+            let numa_columns = header.map(|header| header.iter().filter(|word| **word == "NUMA").count());
+            let is_filled = numa_columns.is_none_or(|columns| columns > 0 && rest.len() > columns);
+            let numa_node = rest.get(1).filter(|_| is_filled).and_then(|node| node.parse().ok());
             labels.push(name.clone());
             topology.gpus.push(GpuInfo {
                 label: name,

@@ -101,8 +101,10 @@ fn gpu(element: Node) -> GpuInfo {
     let nvlinks = far_ends.zip(0..72).map(|(far_end, index)| NvLink { index, is_up: true, far_end: Some(far_end) });
     let pci = pci(element);
     GpuInfo {
-        // A hint file says nothing of links.
-        nvlinks: child(element, "gpu").map(|_| nvlinks.collect()),
+        // A hint file says nothing of links, or nothing true: some have each GPU linked to itself.
+        nvlinks: child(element, "gpu")
+            .map(|_| nvlinks.collect::<Vec<_>>())
+            .filter(|links| links.iter().all(|link| link.far_end.as_ref() != Some(&pci.address))),
         numa_node: pci.numa_node,
         pci: Some(pci),
         ..GpuInfo::default()

@@ -109,6 +109,8 @@ codes! {
         SlowCable,
         /// A reading is far below its link rate, and the evidence names no cause.
         BelowHardware,
+        /// A degraded measurement is normal again, and that is being confirmed.
+        Recovering,
         /// The reference has something that was not measured here.
         Unmeasured,
         /// A probe has failed several times in a row.

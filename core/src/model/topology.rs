@@ -216,6 +216,8 @@ pub struct KernelEvent {
     pub class: EventClass,
     /// How often.
     pub count: u64,
+    /// When it first happened after an hour without.
+    pub first_seen: Timestamp,
     /// When it last happened.
     pub last_seen: Timestamp,
 }

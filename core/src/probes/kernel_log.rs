@@ -54,7 +54,8 @@ impl KernelLog {
             let Some(kernel_log::Event { source, device, code, class }) = kernel_log::event(&line) else { continue };
             let stamp = kernel_log::stamp(&line);
             let age = stamp.zip(uptime).map_or(0.0, |((_, logged), uptime)| (uptime - logged).max(0.0));
-            let event = KernelEvent { source, device, code, class, count: 1, last_seen: Timestamp(now.0 - age) };
+            let at = Timestamp(now.0 - age);
+            let event = KernelEvent { source, device, code, class, count: 1, first_seen: at, last_seen: at };
             events.push((stamp.map_or(self.lines_read, |(sequence, _)| sequence), event));
         }
         let boot_id = sysfs::text(settings.path.procfs.join("sys/kernel/random/boot_id")).unwrap_or_default();

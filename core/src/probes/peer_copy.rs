@@ -86,7 +86,9 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     let bytes = from.source.words() * size_of::<u32>();
     let mut sample =
         Sample::new(Measure::Bandwidth, bytes as f64 * f64::from(copies) / seconds, gpu_setup(bytes, gpus));
-    sample.class =
-        gpu_relation(&from.info, &to.info).map(|relation| format!("{} {relation} {}", from_gpu.model, to_gpu.model));
+    // A card in a narrow slot is not the sibling of one in a wide slot.
+    let slots = [&from, &to].map(|end| end.info.pci.as_ref().and_then(|pci| Some(pci.links().first()?.capability)));
+    sample.class = gpu_relation(&from.info, &to.info)
+        .map(|relation| format!("{} {relation} {} {slots:?}", from_gpu.model, to_gpu.model));
     Ok(TargetReport::measured(&subject.target, vec![sample], conditions))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::{self, ADAPTER, Fact};
+use super::facts::{self, ADAPTER, Fact, NVSWITCH};
 use crate::model::settings::Rdma;
 use crate::model::{AdapterKind, Difference, DriftKind, Timestamp, Topology};
 
@@ -16,6 +16,8 @@ pub(crate) struct Accepted {
     entries: Vec<Entry>,
     /// Differences that are over, or never mattered; oldest first.
     pub changes: Vec<Difference>,
+    /// The facts as an operator last accepted them, which are then no fault even beside better siblings.
+    endorsed: Vec<Fact>,
     /// Each device's serial number and slot, which are wanted most once it is gone.
     parts: BTreeMap<String, (Option<String>, Option<String>)>,
 }
@@ -91,6 +93,7 @@ impl Accepted {
         let card = |address: &str| address.rsplit_once('.').map(|(card, _)| card.to_owned());
         let bonds = topology.nics.iter().filter(|nic| nic.kind == AdapterKind::Bond);
         let bonded: Vec<_> = bonds.filter_map(|nic| card(&nic.pci.as_ref()?.address)).collect();
+        let switches = self.entries.iter().filter(|entry| entry.accepted.key.what == NVSWITCH).count();
         let (mut retired, mut moves) = (Vec::new(), Vec::new());
         for old in self
             .entries
@@ -104,7 +107,9 @@ impl Accepted {
             let is_unwatched = old.key.what == ADAPTER
                 && (!filter.includes(&old.device, 1)
                     || card(&old.key.place).is_some_and(|card| bonded.contains(&card)));
-            if (moved.is_some() || is_unwatched) && !retired.contains(&old.key.place) {
+            // NVSwitches have no identity to follow, so as many as before are the same ones.
+            let is_renumbered = old.key.what == NVSWITCH && topology.nvswitches.len() >= switches;
+            if (moved.is_some() || is_unwatched || is_renumbered) && !retired.contains(&old.key.place) {
                 retired.push(old.key.place.clone());
                 moves.extend(moved.map(|new| Difference {
                     kind: DriftKind::Renamed,
@@ -153,6 +158,26 @@ impl Accepted {
             }
         }
         self.entries.retain(|entry| !gone.contains(&entry.accepted.key.place));
+    }
+
+    pub fn accept_all(&mut self) {
+        self.accept(|_| true);
+        let facts = self.entries.iter().map(|entry| &entry.accepted);
+        self.endorsed = facts.filter(|fact| fact.value.merit.is_some()).cloned().collect();
+    }
+
+    /// Whether an operator has accepted the device as it is now, in this respect.
+    pub fn is_endorsed(&self, device: &str, kind: DriftKind) -> bool {
+        let mut facts = self
+            .entries
+            .iter()
+            .map(Entry::latest)
+            .filter(|fact| fact.device == device && fact.key.kind == kind)
+            .peekable();
+        facts.peek().is_some()
+            && facts.all(|fact| {
+                self.endorsed.iter().any(|endorsed| (&endorsed.key, &endorsed.value) == (&fact.key, &fact.value))
+            })
     }
 
     /// The device's serial number and slot.

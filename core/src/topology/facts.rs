@@ -6,6 +6,7 @@ use crate::model::DriftKind::{self, *};
 use crate::model::{self, AdapterKind, Difference, Fabric, GpuInfo, NicInfo, PciDevice, Topology};
 
 pub(super) const NODE: &str = "node";
+pub(super) const NVSWITCH: &str = "the NVSwitch";
 pub(super) const ADAPTER: &str = "the adapter";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,8 +76,15 @@ pub(super) fn of(topology: &Topology) -> Vec<Fact> {
     let mut facts = Vec::new();
     // In a guest ACS and the IOMMU are the hypervisor's business, and neither setting is the better.
     let on_metal = |is_good: bool| (topology.host.virtual_machine != Some(true)).then_some(f64::from(is_good));
+    // Links are down until the fabric manager has trained them. Before Hopper, that is the only sign of it.
+    let awaits_training =
+        !topology.nvswitches.is_empty() && topology.gpus.iter().all(|gpu| gpu.links_up().unwrap_or(0) == 0);
     for gpu in &topology.gpus {
-        of_gpu(gpu, &mut About { facts: &mut facts, place: gpu.device(), device: gpu.device() });
+        of_gpu(
+            gpu,
+            awaits_training || gpu.fabric == Some(Fabric::Pending),
+            &mut About { facts: &mut facts, place: gpu.device(), device: gpu.device() },
+        );
         // Its own link slows down when it is idle, so `pcie` watches that one under load.
         gpu.pci.iter().for_each(|pci| of_path(pci, gpu.device(), false, on_metal, &mut facts));
     }
@@ -88,7 +96,7 @@ pub(super) fn of(topology: &Topology) -> Vec<Fact> {
     for switch in &topology.nvswitches {
         About { facts: &mut facts, place: &switch.address, device: &switch.address }.add(
             Missing,
-            "the NVSwitch",
+            NVSWITCH,
             Some("present"),
         );
     }
@@ -104,14 +112,13 @@ pub(super) fn of(topology: &Topology) -> Vec<Fact> {
     facts
 }
 
-fn of_gpu(gpu: &GpuInfo, about: &mut About) {
+fn of_gpu(gpu: &GpuInfo, awaits_training: bool, about: &mut About) {
     about.add(Missing, "the GPU", Some("present"));
     about.add(Replaced, "the UUID", gpu.uuid.as_ref());
     about.add(Replaced, "the serial number", gpu.serial.as_ref());
     about.add(Model, "the model", gpu.model.as_ref());
     about.add(Software, "the VBIOS", gpu.firmware.as_ref());
-    // Links are not trained until the fabric manager has got to them.
-    if gpu.fabric != Some(Fabric::Pending) {
+    if !awaits_training {
         about.rated(Nvlinks, "the number of NVLinks up", gpu.links_up(), gpu.links_up().map(|links| links as f64));
         for (peer, has_access) in &gpu.peer_access {
             let text = if *has_access { "possible" } else { "impossible" };
@@ -157,8 +164,32 @@ fn of_path(
     }
 }
 
+/// What two topologies both know their devices by.
+#[derive(Clone, Copy)]
+pub(super) struct Matching {
+    pub by_address: bool,
+    by_name: bool,
+    /// NCCL's XML has no host bridges, so it cannot tell PHB from NODE.
+    merges_host_bridges: bool,
+}
+
+impl Matching {
+    pub fn of(both: [&Topology; 2]) -> Self {
+        let mut bridges = both.iter().flat_map(|topology| topology.endpoints()).flat_map(|(_, pci)| &pci.host_bridge);
+        Self {
+            by_address: both.iter().all(|topology| topology.gpus.iter().all(|gpu| gpu.pci.is_some())),
+            by_name: both.iter().all(|topology| topology.nics.iter().all(|nic| nic.name.is_some())),
+            merges_host_bridges: bridges.any(|bridge| bridge.starts_with("cpu")),
+        }
+    }
+
+    fn name_of(self, nic: &NicInfo) -> &str {
+        if self.by_address || self.by_name { nic.device() } else { &nic.label }
+    }
+}
+
 /// What can be compared without addresses.
-pub(super) fn by_label(topology: &Topology) -> Vec<Fact> {
+pub(super) fn by_label(topology: &Topology, matching: Matching) -> Vec<Fact> {
     let mut facts = Vec::new();
     for gpu in &topology.gpus {
         let mut about = About { facts: &mut facts, place: &gpu.label, device: &gpu.label };
@@ -166,23 +197,22 @@ pub(super) fn by_label(topology: &Topology) -> Vec<Fact> {
         about.add(Numa, "the NUMA node", gpu.numa_node);
     }
     for nic in &topology.nics {
-        let name = nic.name.as_ref().unwrap_or(&nic.label);
+        let name = matching.name_of(nic);
         About { facts: &mut facts, place: name, device: name }.add(Missing, ADAPTER, Some("present"));
     }
     facts
 }
 
 /// Each pair once.
-pub(super) fn of_matrix(topology: &Topology, by_address: bool) -> Vec<Fact> {
-    let gpus = topology.gpus.iter().map(|gpu| (&gpu.label, if by_address { gpu.device() } else { &gpu.label }));
-    let nics = topology
-        .nics
-        .iter()
-        .map(|nic| (&nic.label, if by_address { nic.device() } else { nic.name.as_ref().unwrap_or(&nic.label) }));
+pub(super) fn of_matrix(topology: &Topology, matching: Matching) -> Vec<Fact> {
+    let gpus =
+        topology.gpus.iter().map(|gpu| (&gpu.label, if matching.by_address { gpu.device() } else { &gpu.label }));
+    let nics = topology.nics.iter().map(|nic| (&nic.label, matching.name_of(nic)));
     let (devices, mut facts): (Vec<_>, _) = (gpus.chain(nics).collect(), Vec::new());
     for (label, name) in &devices {
         for (other_label, other) in devices.iter().filter(|(_, other)| name < other) {
             let cell = topology.matrix.get(*label).and_then(|row| row.get(*other_label));
+            let cell = cell.map(|cell| if cell == "NODE" && matching.merges_host_bridges { "PHB" } else { cell });
             About { facts: &mut facts, place: name, device: name }.add(
                 Connection,
                 &format!("the way to {other}"),

@@ -77,8 +77,11 @@ pub(crate) fn expected_path(topology: &Topology) -> Option<ExpectedPath> {
         ("NVLink from GPU to GPU", None, (0..gpus.len()).map(|gpu| links_of(gpu) * rate).reduce(f64::min))
     } else if pairs.iter().any(|(a, b)| nvlinks(*a, *b).is_some()) {
         ("NVLink within groups, and PCIe between them", None, over_pcie)
-    } else if pairs.iter().all(|(a, b)| cell(*a, *b) == Some("XGMI")) {
+    } else if pairs.iter().any(|(a, b)| cell(*a, *b) == Some("XGMI")) {
         ("xGMI", None, None)
+    } else if gpus.iter().any(|gpu| gpu.pci.is_some() && gpu.nvlinks.is_none()) {
+        // A hint file, or a node without its driver: there may be NVLinks that do not show.
+        return None;
     } else if has_peer_access && pairs.iter().all(is_near) {
         ("PCIe, from GPU to GPU", None, over_pcie)
     } else {

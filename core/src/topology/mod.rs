@@ -7,7 +7,7 @@ mod matrix;
 pub(crate) use drift::Accepted;
 pub(crate) use matrix::{complete, expected_path, gpu_relation};
 
-use self::facts::Fact;
+use self::facts::{Fact, Matching};
 use crate::model::{Difference, DriftKind, Topology};
 
 impl Topology {
@@ -16,10 +16,11 @@ impl Topology {
     /// Devices are matched by PCI address. If either has none, as a saved `nvidia-smi topo -m`,
     /// GPUs are matched by label and adapters by name, and only the matrix and NUMA nodes count.
     pub fn differences(&self, other: &Self) -> Vec<Difference> {
-        let by_address = [self, other].iter().all(|topology| topology.gpus.iter().all(|gpu| gpu.pci.is_some()));
+        let matching = Matching::of([self, other]);
         let [before, after] = [self, other].map(|topology| {
-            let of_devices = if by_address { facts::of(topology) } else { facts::by_label(topology) };
-            [of_devices, facts::of_matrix(topology, by_address)].concat()
+            let of_devices =
+                if matching.by_address { facts::of(topology) } else { facts::by_label(topology, matching) };
+            [of_devices, facts::of_matrix(topology, matching)].concat()
         });
         let find = |facts: &[Fact], fact: &Fact| facts.iter().find(|other| other.key == fact.key).cloned();
         let changed = before.iter().filter_map(|old| match find(&after, old) {

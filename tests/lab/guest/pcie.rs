@@ -41,7 +41,7 @@ fn a_hot_unplug_an_acs_change_and_an_aer_error_are_reported() {
     assert_eq!(exporter.metric(r#"topology_drift{device="rxep",kind="missing"}"#), Some(1.0));
     // QEMU frees the slot a little after the guest has let go.
     wait_until("the card to be back", || {
-        monitor("device_add e1000e,id=card,bus=slot,romfile=");
+        monitor("device_add e1000e,id=card,bus=bay,romfile=");
         std::path::Path::new("/sys/bus/pci/devices").join(CARD).exists()
     });
     add_adapter();

@@ -171,8 +171,11 @@ impl Machine {
                 self.observing.insert(probe, now.uptime.saturating_add(patience));
                 actions.push(Action::Observe(probe));
             } else {
-                let thorough =
+                let is_slow =
                     self.ledger.slow_targets(Probe::Allreduce) + self.ledger.slow_targets(Probe::PeerCopy) > 0;
+                // Wrong data on a pair outside the ring can clear only if that pair goes on being measured.
+                let thorough =
+                    is_slow || self.ledger.targets(Probe::PeerCopy).any(|(_, pair)| pair.wrong_data.is_some());
                 round.push(Order { thorough, ..order });
             }
         }
