@@ -6,10 +6,8 @@ const ROOT_PORT: &str = "0000:00:10.0";
 const CARD: &str = "0000:01:00.0";
 
 fn monitor(command: &str) {
-    // Without `-echo` the monitor's own output would come back to it as commands.
-    shell(&format!(
-        "stty -F /dev/ttyS1 raw -echo; exec 3<>/dev/ttyS1; echo '{command}' >&3; timeout 1 cat <&3 || true"
-    ));
+    // Until `-echo` holds, the monitor's own greeting comes back to it. The empty line ends that.
+    shell(&format!("exec 3<>/dev/ttyS1; stty raw -echo <&3; printf '\\n{command}\\n' >&3; timeout 1 cat <&3 || true"));
 }
 
 fn add_adapter() {
@@ -47,16 +45,13 @@ fn a_hot_unplug_an_acs_change_and_an_aer_error_are_reported() {
     add_adapter();
     expect(&[]);
 
-    let counted = r#"pcie_errors_total{device="0000:01:00.0",level="correctable"}"#;
-    exporter.wait_for_value(counted, 0.0);
-    shell(&format!("setpci -s {CARD} CAP_EXP+8.w=f:f; setpci -s {ROOT_PORT} BRIDGE_CONTROL=2:2"));
-    monitor("pcie_aer_inject_error card BAD_TLP");
-    exporter.wait_for_value(counted, 1.0);
-    exporter.wait_for_value(
-        r#"kernel_events_total{class="corrected",code="correctable",device="0000:01:00.0",source="aer"}"#,
-        1.0,
-    );
-    expect(&["pcie_errors rxep"]);
+    // QEMU's card cannot report errors, so this one is at the other end of its link.
+    exporter.wait_for_value(r#"pcie_errors_total{device="0000:01:00.0",level="correctable"}"#, 0.0);
+    monitor("pcie_aer_inject_error bay BAD_TLP");
+    exporter.wait_for_value(r#"pcie_errors_total{device="0000:00:10.0",level="correctable"}"#, 1.0);
+    let logged = r#"kernel_events_total{class="corrected",code="correctable",device="0000:00:10.0",source="aer"}"#;
+    exporter.wait_for_value(logged, 1.0);
+    expect(&["pcie_errors 0000:00:10.0"]);
 
     exporter.stop();
     shell("rdma link delete rxep");
