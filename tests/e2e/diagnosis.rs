@@ -85,6 +85,10 @@ table! {
         => ["transport_fallback node"], saying "used p2p and now uses socket";
     a_gpu_is_slow_with_all_links_up: AS_BUILT, |s| s.gpus[1].peer_efficiency = 0.85
         => ["slow_gpu 0000:2a:00.0"];
+    one_pair_is_slow: AS_BUILT, |s| s.slow_pair = Some([1, 2])
+        => ["slow_pair 0000:2a:00.0->0000:3a:00.0"];
+    peer_access_is_lost: |s| { s.gpus.truncate(2); PCIE_ONLY(s) }, |s| s.peer_access = false
+        => ["peer_access_lost 0000:1a:00.0", "peer_access_lost 0000:2a:00.0"];
     a_pcie_switch_is_slow: AS_BUILT, |s| (s.gpus[2].host_efficiency, s.adapters[2].efficiency) = (0.8, 0.8)
         => ["slow_pcie_switch 0000:37:00.0"];
     an_adapter_is_slow: AS_BUILT, |s| s.adapters[0].efficiency = 0.8
@@ -154,4 +158,21 @@ fn a_mended_fault_is_recovering_and_not_unexplained() {
     node.set("baseline.confirmations", 1000).change(|scenario| scenario.gpus[0].is_hot = false);
     let exporter = Exporter::start(&node);
     wait_until("the recovery", || causes(&exporter.status()) == ["recovering all"]);
+}
+
+#[test]
+fn two_ports_that_are_slow_only_to_each_other_have_a_slow_cable() {
+    let mut node = on_request();
+    node.set("probes.rdma_loopback.pairs", "mlx5_0->mlx5_1");
+    let status = after(node, AS_BUILT, |node| node.change(|scenario| scenario.cable_efficiency = 0.5));
+    assert_eq!(causes(&status), ["slow_cable mlx5_0:1->mlx5_1:1"]);
+}
+
+#[test]
+fn logged_trouble_is_a_finding_for_an_adapter_and_not_for_a_disk() {
+    let status = after(on_request(), AS_BUILT, |node| {
+        node.log(0, "mlx5_core 0000:2b:00.0: event:1:(pid 2): Detected insufficient power on the PCIe slot (27W).");
+        node.log(0, "nvme 0000:e1:00.0: PCIe Bus Error: severity=Uncorrected (Fatal), type=Transaction Layer");
+    });
+    assert_eq!(causes(&status), ["adapter_error mlx5_1"]);
 }

@@ -22,6 +22,10 @@ pub struct Scenario {
     pub nccl_efficiency: f64,
     /// NVML's fabric state and status, on GPUs that have them.
     pub fabric: Option<(u8, u32)>,
+    /// Two GPUs that are at half speed to each other.
+    pub slow_pair: Option<[usize; 2]>,
+    /// What is left of the speed from one adapter to another.
+    pub cable_efficiency: f64,
     pub nvswitches: u32,
     pub peer_access: bool,
     /// The bridges at which ACS redirects.
@@ -179,6 +183,8 @@ impl Scenario {
             peer_memory: false,
             nccl_efficiency: 1.0,
             fabric: Some((3, 0)),
+            slow_pair: None,
+            cable_efficiency: 1.0,
             nvswitches: 4,
             peer_access: true,
             redirecting: Vec::new(),
@@ -210,7 +216,8 @@ impl Scenario {
                 gpu.wiring.iter().take(gpu.nvlinks as usize).filter(|end| end.is_none_or(|end| end == to)).count();
             gpu.over(links)
         };
-        one_way(a, b).min(one_way(b, a))
+        let is_slow = self.slow_pair.is_some_and(|pair| pair.contains(&a) && pair.contains(&b));
+        one_way(a, b).min(one_way(b, a)) * if is_slow { 0.5 } else { 1.0 }
     }
 
     /// Puts a 400G InfiniBand adapter on each GPU's PCIe switch.
