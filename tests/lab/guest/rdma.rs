@@ -65,7 +65,7 @@ fn rxe0_is_measured_by_root_and_by_an_ordinary_user() {
         assert_eq!((code, column(readings, "measure")), (0, json!(["write_bandwidth", "latency"])), "{status}");
         assert_eq!(column(readings, "target"), json!(["rxe0:1", "rxe0:1"]));
     }
-    // 16 messages of 1 MiB at an MTU of 1 KiB, twice.
+    // The kernel saw it too: two runs, each of at least one 1 MiB message at an MTU of 1 KiB.
     let sent = run(&node, "check --json --probe rdma_ports").json()["rdma_ports"][0]["counters"]["sent_pkts"].as_u64();
     assert!(sent >= Some(2 * 1024), "{sent:?}");
 }
