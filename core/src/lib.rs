@@ -23,7 +23,8 @@
 //! | run one probe and read its numbers | [`run_probe`] |
 //! | get one verdict on the node | [`Control::check`] |
 //! | see how the node is connected and set up | [`inventory`], [`doctor`] |
-//! | look at or change baselines | [`Control`] |
+//! | look at or change baselines, pause and resume | [`Control`] |
+//! | keep probes off GPUs that are given out | [`Scheduler`] |
 //!
 //! Logs go to [`tracing`](https://docs.rs/tracing).
 
@@ -38,6 +39,8 @@ mod metrics;
 mod model;
 mod monitor;
 mod probes;
+#[cfg(test)]
+mod properties;
 mod store;
 mod sys;
 mod topology;
@@ -48,15 +51,15 @@ pub use diagnosis::{Remark, Standing};
 pub use metrics::Collector;
 pub use model::settings::{self, Settings};
 pub use model::{
-    AdapterKind, Cause, Conditions, Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Finding, Gid,
-    GpuCondition, GpuInfo, GpuLinks, Hop, Host, Iommu, KernelEvent, Knem, Level, LinkLayer, LinkState, Measure,
-    NicInfo, NodeInfo, NvLink, Outcome, PciDevice, PcieErrors, PcieLink, PortInfo, Probe, ProbeReport, ProbeStatus,
-    RdmaPort, Reading, Reason, Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Throttle, Timestamp,
-    Topology, Transport, Unit, Verdict,
+    AdapterKind, Allocation, Cause, Conditions, Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric,
+    Finding, Gid, GpuCondition, GpuInfo, GpuLinks, Hop, Host, Iommu, KernelEvent, Knem, Level, LinkLayer, LinkState,
+    Measure, NicInfo, NodeInfo, NvLink, Outcome, Pause, PciDevice, PcieErrors, PcieLink, PortInfo, Probe, ProbeReport,
+    ProbeStatus, RdmaPort, Reading, Reason, Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Throttle,
+    Timestamp, Topology, Transport, Unit, Verdict,
 };
 pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, doctor, inventory, run_probe};
 pub use prometheus;
-pub use worker::{Workers, init};
+pub use worker::{Scheduler, Workers, init};
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

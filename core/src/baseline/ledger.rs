@@ -38,6 +38,9 @@ impl Ledger {
             record.planned = true;
             record.record(report.probe, target, at, rules, siblings);
         }
+        if report.targets.iter().any(|target| target.target == ALL && !target.samples.is_empty()) {
+            records.values_mut().filter(|record| !record.planned).for_each(|part| part.count_clean_run(rules));
+        }
         // What was measured stays; a failure of something that is no longer tried could never clear.
         records.retain(|_, record| {
             record.failure.take_if(|_| !record.planned && !report.blind);

@@ -36,6 +36,7 @@ pub(crate) struct TargetRecord {
     pub culprit: Option<String>,
     /// Measured only to find the part behind a slowdown.
     pub follow_up: bool,
+    pub known_since: Option<Timestamp>,
     pub measured_at: Option<Timestamp>,
     pub failure: Option<Incident>,
     /// Its count is of the clean runs since.
@@ -61,6 +62,7 @@ impl Default for TargetRecord {
             detail: String::new(),
             culprit: None,
             follow_up: false,
+            known_since: None,
             measured_at: None,
             failure: None,
             wrong_data: None,
@@ -83,6 +85,8 @@ impl TargetRecord {
             self.reason_since = Some(at);
         }
         self.reason = report.reason;
+        let is_measurable = !probe.is_passive() && report.reason.outcome() != Outcome::Unsupported;
+        self.known_since = self.known_since.or(Some(at)).filter(|_| is_measurable);
         self.detail.clone_from(&report.detail);
         self.culprit.clone_from(&report.culprit);
         self.follow_up = report.follow_up;
@@ -99,11 +103,7 @@ impl TargetRecord {
                 // A passive probe leaves nothing that is worth a write to the disk.
                 self.measured_at = Some(at).filter(|_| !probe.is_passive());
                 self.failure = None;
-                // Corruption comes and goes, so one clean run does not clear it.
-                self.wrong_data.take_if(|incident| {
-                    incident.count = incident.count.saturating_add(1);
-                    incident.count >= rules.confirmations
-                });
+                self.count_clean_run(rules);
                 for sample in &report.samples {
                     let floors = Floors::of(probe, sample, siblings(sample));
                     let Sample { measure, value, setup, class, .. } = sample.clone();
@@ -116,6 +116,14 @@ impl TargetRecord {
                 }
             }
         }
+    }
+
+    /// Corruption comes and goes, so one clean run does not clear it.
+    pub fn count_clean_run(&mut self, rules: &Rules) {
+        self.wrong_data.take_if(|incident| {
+            incident.count = incident.count.saturating_add(1);
+            incident.count >= rules.confirmations
+        });
     }
 
     fn record_failure(&mut self, latest: Obstacle, at: Timestamp, rules: &Rules) {
@@ -218,6 +226,7 @@ impl TargetRecord {
             detail: self.detail.clone(),
             wrong_data: self.wrong_data.is_some(),
             failing: self.confirmed_failure().is_some(),
+            unmeasured_since: self.known_since.map(|known| self.measured_at.unwrap_or(known)),
         }
     }
 

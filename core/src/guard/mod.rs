@@ -1,5 +1,9 @@
 //! From who holds a device to what may run. When in doubt, nothing may.
 
+mod claims;
+
+pub(crate) use claims::enter_claims;
+
 use crate::model::settings::Guard;
 use crate::model::{Gpu, Obstacle, Part, Reason, Subject, Survey};
 
@@ -25,6 +29,35 @@ pub(crate) fn admit(subject: &Subject, survey: &Survey, rules: &Guard, own: OwnW
     Ok(admitted)
 }
 
+/// Why a subject that was admitted may not go on, if it may not.
+pub(crate) fn readmit(admitted: &Subject, survey: &Survey, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
+    match admit(admitted, survey, rules, own)?.part {
+        Part::Ports(path) if !admitted.is_liveness_only() => {
+            path.beside_job.map_or(Ok(()), |detail| Err(Reason::GpuBusy.because(detail)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The GPUs on which a job would end the measurement of these subjects.
+pub(crate) fn watched(admitted: &[Subject], survey: &Survey, rules: &Guard, own: OwnWork) -> Vec<String> {
+    let matters = |index: usize| {
+        let mut survey = survey.clone();
+        for gpu in survey.gpus.iter_mut().flatten().skip(index).take(1) {
+            gpu.claim = Some(Reason::GpuBusy.because(""));
+        }
+        admitted.iter().any(|subject| readmit(subject, &survey, rules, own).is_err())
+    };
+    survey
+        .gpus
+        .iter()
+        .flatten()
+        .enumerate()
+        .filter(|(index, _)| matters(*index))
+        .map(|(_, gpu)| gpu.address.clone())
+        .collect()
+}
+
 /// Whether a GPU shows utilisation and nothing else, which passes by itself unless a job is there.
 pub(crate) fn shows_only_utilisation(survey: &Survey, rules: &Guard, own: OwnWork) -> bool {
     let mut gpus = survey.gpus.iter().flatten();
@@ -39,7 +72,7 @@ fn all_free(wanted: &[Gpu], survey: &Survey, rules: &Guard, own: OwnWork) -> Res
         };
         openable(gpu).and_then(|()| idle(gpu, rules, own)).err().or_else(|| {
             let shares_uplink = |other: &&Gpu| gpu.pci.iter().zip(&other.pci).any(|(a, b)| a.shares_uplink(b));
-            let is_busy = |other: &&Gpu| idle(other, rules, own).is_err_and(|why| why.reason == Reason::GpuBusy);
+            let is_busy = |other: &&Gpu| idle(other, rules, own).is_err_and(|why| why.reason.is_occupied());
             let neighbour = seen.iter().filter(shares_uplink).find(is_busy)?;
             Some(about(
                 gpu,
@@ -52,7 +85,8 @@ fn all_free(wanted: &[Gpu], survey: &Survey, rules: &Guard, own: OwnWork) -> Res
     objections.rev().max_by_key(|objection| objection.reason.outcome()).map_or(Ok(()), Err)
 }
 
-fn node_idle(survey: &Survey, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
+pub(crate) fn node_idle(survey: &Survey, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
+    survey.claim.clone().map_or(Ok(()), Err)?;
     match &survey.gpus {
         Ok(gpus) => gpus.iter().try_for_each(|gpu| match &gpu.usage {
             Err(obstacle) if obstacle.reason == Reason::GpuLost => Ok(()),
@@ -78,6 +112,9 @@ fn openable(gpu: &Gpu) -> Result<(), Obstacle> {
 
 fn idle(gpu: &Gpu, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
     let usage = gpu.usage.as_ref().map_err(|obstacle| about(gpu, obstacle.reason, &obstacle.detail))?;
+    if let Some(claim) = &gpu.claim {
+        return Err(about(gpu, claim.reason, &claim.detail));
+    }
     let sign = if usage.processes > 0 {
         "a process is using it"
     } else if usage.used_bytes > rules.idle_memory {
@@ -157,6 +194,15 @@ mod tests {
         gpus[0].usage = Ok(GpuUsage { processes: 1, ..GpuUsage::default() });
         let parts = [1, 2].map(|index| Part::Gpus(vec![gpus[index].clone()]));
         assert_eq!(parts.map(|part| objection(part, &survey, &[])), [Some(GpuBusy), None]);
+    }
+
+    #[test]
+    fn a_copy_watches_its_own_gpu_and_the_host_watches_all() {
+        let survey = Survey::idle(3);
+        let gpus = survey.gpus.clone().unwrap();
+        let watched = |part| watched(&[Subject::new(String::new(), part)], &survey, &Guard::default(), &[]);
+        assert_eq!(watched(Part::Gpus(gpus[1..2].to_vec())), survey.gpus_on_bus[1..2]);
+        assert_eq!(watched(host()), survey.gpus_on_bus);
     }
 
     #[test]

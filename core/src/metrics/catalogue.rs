@@ -46,6 +46,19 @@ fn node(metrics: &mut Catalogue) {
     metrics.add("state_damaged_files", &[], "Damaged state files that were set aside.", |snapshot, emit| {
         emit(&[], snapshot.storage.damaged_files as f64);
     });
+    metrics.add("pauses", &["kind"], "Pauses in force.", |snapshot, emit| {
+        for (kind, maintenance) in [("job", false), ("maintenance", true)] {
+            emit(&[kind], snapshot.pauses.iter().filter(|pause| pause.maintenance == maintenance).count() as f64);
+        }
+    });
+    metrics.add(
+        "driver_stale",
+        &[],
+        "1 once this process has lost a driver that is still loaded.",
+        |snapshot, emit| {
+            emit(&[], snapshot.stale_driver.is_some().into());
+        },
+    );
 }
 
 fn runs(metrics: &mut Catalogue) {
@@ -69,6 +82,16 @@ fn runs(metrics: &mut Catalogue) {
         |snapshot, emit| {
             for (probe, target) in targets(snapshot) {
                 emit(&[probe.code(), &target.target, target.outcome.code(), target.reason.code()], 1.0);
+            }
+        },
+    );
+    metrics.add(
+        "unmeasured_since_timestamp_seconds",
+        &["probe", "target"],
+        "When the target was last measured, or first seen if it never was.",
+        |snapshot, emit| {
+            for (probe, target) in targets(snapshot) {
+                target.unmeasured_since.inspect(|since| emit(&[probe.code(), &target.target], since.unix_seconds()));
             }
         },
     );

@@ -10,6 +10,7 @@ mod report;
 pub mod settings;
 mod snapshot;
 mod survey;
+mod tenancy;
 pub(crate) mod text;
 mod topology;
 pub(crate) mod units;
@@ -28,6 +29,8 @@ pub(crate) use report::{ALL, LoggedEvents, Seen, Setup, devices_of, rename_devic
 pub use report::{Conditions, GpuCondition, ProbeReport, Sample, TargetReport, Throttle, Transport};
 pub use snapshot::{NodeInfo, ProbeStatus, Reading, Snapshot, Status, Storage, TargetStatus, Verdict};
 pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, PortPath, Subject, Survey};
+pub use tenancy::{Allocation, Pause};
+pub(crate) use tenancy::{Newcomer, Tenancy};
 pub(crate) use topology::SWITCH;
 pub use topology::{
     Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Gid, GpuInfo, GpuLinks, Host, KernelEvent,

@@ -54,7 +54,11 @@ codes! {
         LibraryMissing,
         /// A process, used memory or utilisation shows that a GPU is taken.
         GpuBusy,
-        /// The driver would not say whether the GPU is free.
+        /// The scheduler has given the GPU to a job.
+        GpuAllocated,
+        /// A pause holds the GPU or the node.
+        Paused,
+        /// The driver or the scheduler would not say whether the GPU is free.
         GpuStateUnknown,
         /// The GPU is split into MIG instances.
         MigEnabled,
@@ -68,7 +72,7 @@ codes! {
         NoDeviceAccess,
         /// The RoCE port has no address that this process can use.
         NoGid,
-        /// A job appeared during the run, so its sample was discarded.
+        /// A job appeared during the run, so the run was ended or its sample discarded.
         JobArrived,
         /// Another linkpulse process was probing this node.
         OtherProbeRunning,
@@ -80,6 +84,8 @@ codes! {
         Timeout,
         /// The worker died.
         Crashed,
+        /// The worker outgrew its limit of host memory.
+        MemoryLimit,
         /// An earlier worker on this device survived being killed.
         WorkerStuck,
         /// The worker could not start, is of another version, or sent nonsense.
@@ -117,10 +123,15 @@ impl Reason {
             | NotBuilt => Outcome::Unsupported,
             NotYetRun | Disabled | DriverMissing | LibraryMissing | GpuBusy | GpuStateUnknown | MigEnabled
             | ExclusiveMode | PortBusy | MemlockTooLow | NoDeviceAccess | NoGid | JobArrived | OtherProbeRunning
-            | Stopped => Outcome::Skipped,
-            WrongData | Timeout | Crashed | WorkerStuck | WorkerBroken | GpuLost | PortDown | AdapterMissing
-            | GpudirectLost | VendorError | SystemError => Outcome::Failed,
+            | GpuAllocated | Paused | Stopped => Outcome::Skipped,
+            WrongData | Timeout | Crashed | MemoryLimit | WorkerStuck | WorkerBroken | GpuLost | PortDown
+            | AdapterMissing | GpudirectLost | VendorError | SystemError => Outcome::Failed,
         }
+    }
+
+    /// Whether someone else has the device.
+    pub(crate) fn is_occupied(self) -> bool {
+        matches!(self, Self::GpuBusy | Self::GpuAllocated | Self::Paused)
     }
 
     /// The first reason of the worst outcome.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    GpuLinks, KernelEvent, Knem, LinkState, Measure, Obstacle, Outcome, PcieErrors, Probe, RdmaPort, Reason, Topology,
-    codes, is_address,
+    GpuLinks, KernelEvent, Knem, LinkState, Measure, Obstacle, Outcome, PcieErrors, Probe, RdmaPort, Reason, Subject,
+    Topology, codes, is_address,
 };
 
 /// The target that stands for every GPU of the node, or for a probe as a whole.
@@ -137,6 +137,10 @@ impl TargetReport {
             culprit: obstacle.culprit,
             follow_up: false,
         }
+    }
+
+    pub(crate) fn of_subject(subject: &Subject, obstacle: Obstacle) -> Self {
+        Self { follow_up: subject.follow_up, ..Self::unmeasured(&subject.target, obstacle) }
     }
 
     pub(crate) fn obstacle(&self) -> Obstacle {

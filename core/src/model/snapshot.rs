@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Conditions, Difference, Finding, GpuLinks, KernelEvent, Knem, Level, Measure, Outcome, PcieErrors, Probe, RdmaPort,
-    Reason, Timestamp, codes,
+    Conditions, Difference, Finding, GpuLinks, KernelEvent, Knem, Level, Measure, Outcome, Pause, PcieErrors, Probe,
+    RdmaPort, Reason, Timestamp, codes,
 };
 
 /// Everything that a monitor knows at one moment.
@@ -37,6 +37,10 @@ pub struct Snapshot {
     pub knem: Option<Knem>,
     /// Whether baselines are reaching the disk.
     pub storage: Storage,
+    /// The pauses in force.
+    pub pauses: Vec<Pause>,
+    /// Why this process can no longer reach a driver that is loaded. In a container, a restart mends that.
+    pub stale_driver: Option<String>,
 }
 
 codes! {
@@ -123,6 +127,8 @@ pub struct TargetStatus {
     pub wrong_data: bool,
     /// Several runs in a row failed, and none has worked since.
     pub failing: bool,
+    /// When it was last measured, or else first seen. `None` where there is nothing to measure.
+    pub unmeasured_since: Option<Timestamp>,
 }
 
 /// The last measurement of one series, and how it is judged.

@@ -13,8 +13,14 @@ pub(crate) struct Survey {
     /// Those that are passed to virtual machines, which are theirs to watch.
     pub gpus_passed_on: Vec<String>,
     pub driver_version: Option<String>,
+    /// The version of the kernel module, which is there also when its libraries do not work.
+    pub module_version: Option<String>,
+    /// The module is loaded, and this process's libraries or device files do not fit it.
+    pub is_cut_off: bool,
     pub sockets: Vec<CpuSocket>,
     pub ports: Vec<RdmaPort>,
+    /// What holds the node as a whole.
+    pub claim: Option<Obstacle>,
 }
 
 impl Survey {
@@ -66,13 +72,39 @@ pub(crate) struct Gpu {
     /// Empty, like the model, for a GPU that does not answer.
     pub uuid: String,
     pub model: String,
+    /// NVML's index, and the `N` of `/dev/nvidiaN`.
+    pub index: Option<u32>,
+    pub minor: Option<u32>,
     pub pci: Option<PciPlace>,
     pub usage: Result<GpuUsage, Obstacle>,
+    /// What holds it that the driver does not show.
+    pub claim: Option<Obstacle>,
+    /// Who holds it and has asked for it to be probed.
+    pub lent_by: Option<String>,
 }
 
 impl Gpu {
     pub fn silent(address: &str, why: Obstacle) -> Self {
-        Self { address: address.to_owned(), uuid: String::new(), model: String::new(), pci: None, usage: Err(why) }
+        Self { usage: Err(why), ..Self::idle(address.to_owned(), String::new(), String::new()) }
+    }
+
+    pub fn idle(address: String, uuid: String, model: String) -> Self {
+        let usage = Ok(GpuUsage::default());
+        Self { address, uuid, model, index: None, minor: None, pci: None, usage, claim: None, lent_by: None }
+    }
+
+    /// Schedulers differ in whether a number is an index or a minor number, so it stands for both.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        match name.parse::<u32>() {
+            Ok(number) => [self.index, self.minor].contains(&Some(number)),
+            // NVIDIA's tools write the domain with eight digits.
+            Err(_) => {
+                [name.clone(), format!("0000:{name}")].contains(&self.address)
+                    || name.strip_prefix("0000") == Some(&self.address)
+                    || (!name.is_empty() && name.eq_ignore_ascii_case(&self.uuid))
+            }
+        }
     }
 }
 
@@ -141,13 +173,13 @@ impl Subject {
         }
     }
 
-    /// The GPUs and adapters that measuring this target opens.
+    /// The GPUs and adapters that measuring this target opens, or else the target itself.
     pub fn devices(&self) -> Vec<String> {
         let mut devices: Vec<_> = self.gpus().iter().map(|gpu| gpu.address.clone()).collect();
         if let Part::Ports(path) = &self.part {
             devices.extend([path.from.device.clone(), path.to.device.clone()]);
         }
-        devices
+        if devices.is_empty() { vec![self.target.clone()] } else { devices }
     }
 
     /// Whether it yields no reading and so may run beside a job.
@@ -161,17 +193,18 @@ impl Survey {
     /// A node with this many idle GPUs.
     pub fn idle(count: usize) -> Self {
         let gpu = |index| Gpu {
-            address: format!("0000:{index:02x}:00.0"),
-            uuid: format!("GPU-{index}"),
-            model: "NVIDIA H100".to_owned(),
-            pci: None,
-            usage: Ok(GpuUsage::default()),
+            index: Some(index as u32),
+            minor: Some(index as u32),
+            ..Gpu::idle(format!("0000:{index:02x}:00.0"), format!("GPU-{index}"), "NVIDIA H100".to_owned())
         };
         let gpus: Vec<_> = (0..count).map(gpu).collect();
         Self {
             gpus_on_bus: gpus.iter().map(|gpu| gpu.address.clone()).collect(),
             gpus: Ok(gpus),
             driver_version: Some("580.1".to_owned()),
+            module_version: Some("580.1".to_owned()),
+            is_cut_off: false,
+            claim: None,
             gpus_passed_on: Vec::new(),
             sockets: Vec::new(),
             ports: Vec::new(),

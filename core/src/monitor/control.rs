@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::driver::{Driver, Request, Response};
+use super::machine::Question;
 use super::{Error, socket};
 use crate::baseline::{BaselineEntry, Edit, Ledger, Reference, Selection};
 use crate::model::settings::Settings;
@@ -15,8 +16,8 @@ use crate::worker::Workers;
 /// process, and act on the directory itself if there is none.
 #[derive(Clone, Debug)]
 pub struct Control {
-    settings: Settings,
-    dir: StateDir,
+    pub(super) settings: Settings,
+    pub(super) dir: StateDir,
 }
 
 impl Control {
@@ -43,10 +44,13 @@ impl Control {
     /// after `timeout` makes the status [`Status::Unknown`]. A running monitor does the probing,
     /// with its own settings, and learns from it. Otherwise baselines are read and none is written.
     ///
+    /// With [`Guard::owner`](crate::settings::Guard::owner), that owner's GPUs count as free until the
+    /// answer, and the answer is about them alone.
+    ///
     /// # Errors
     /// If a monitor is there and does not answer.
     pub fn check(&self, workers: &Workers, probes: &[Probe], timeout: Duration) -> Result<Snapshot, Error> {
-        let request = Request::Check { probes: probes.to_vec(), timeout };
+        let request = self.question(probes.to_vec(), timeout);
         if let Some(response) = self.ask_if_permitted(&request)? {
             return self.snapshot(response);
         }
@@ -86,7 +90,7 @@ impl Control {
         let probes = if probes.is_empty() { all() } else { [probes, &[Probe::Topology]].concat() };
         let driver = Driver::on_request(workers.clone(), settings, Ledger::default(), Some(reference.clone()))
             .map_err(Error::Resources)?;
-        self.snapshot(driver.inbox().ask(Request::Check { probes, timeout }).ok_or_else(|| self.confused())?)
+        self.snapshot(driver.inbox().ask(self.question(probes, timeout)).ok_or_else(|| self.confused())?)
     }
 
     /// This node's topology and baselines, for judging others of its class.
@@ -143,6 +147,10 @@ impl Control {
     /// If the state cannot be written.
     pub fn accept_topology(&self) -> Result<(), Error> {
         self.edit(Edit::Accept).map(drop)
+    }
+
+    fn question(&self, probes: Vec<Probe>, timeout: Duration) -> Request {
+        Request::Check(Question { probes, timeout, owner: self.settings.guard.owner.clone() })
     }
 
     fn edit(&self, edit: Edit) -> Result<Vec<BaselineEntry>, Error> {

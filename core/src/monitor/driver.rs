@@ -1,5 +1,5 @@
 //! The threads around the machine: one feeds it events and carries out its actions, one runs
-//! rounds, and each passive probe has its own.
+//! rounds, one watches for gaps, and each passive probe has its own.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,20 +11,23 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::journal;
-use super::machine::{Action, Event, Machine, Mode, Now};
+use super::machine::{Action, Event, Machine, Mode, Now, Question};
 use super::prober::Prober;
 use super::schedule::Order;
+use super::tenants::Tenants;
 use crate::baseline::{BaselineEntry, Edit, Ledger, Reference, Selection};
 use crate::model::settings::Settings;
-use crate::model::{Probe, ProbeReport, Reason, Snapshot, Timestamp};
+use crate::model::{ALL, Probe, ProbeReport, Reason, Snapshot, TargetReport, Timestamp};
 use crate::probes::Observer;
-use crate::store::Store;
+use crate::store::{Purpose, Store};
 use crate::worker::{Interrupt, Workers};
+
+const LOOK_FOR_GAPS_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Request {
     Status,
-    Check { probes: Vec<Probe>, timeout: Duration },
+    Check(Question),
     Baselines(Selection),
     Edit(Edit),
 }
@@ -39,7 +42,7 @@ pub(super) enum Response {
 
 enum Input {
     Event(Event),
-    Request(Request, Sender<Response>),
+    Request(u64, Request, Sender<Response>),
     Stop,
 }
 
@@ -50,9 +53,20 @@ pub(super) struct Inbox(Sender<Input>);
 impl Inbox {
     /// `None` if the driver stopped before it answered.
     pub fn ask(&self, request: Request) -> Option<Response> {
-        let (reply, answer) = mpsc::channel();
-        self.0.send(Input::Request(request, reply)).ok()?;
-        answer.recv().ok()
+        self.ask_while(request, || true)
+    }
+
+    /// Gives up once the asker has gone, since a check may be keeping its owner's GPUs open to probes.
+    pub fn ask_while(&self, request: Request, is_wanted: impl Fn() -> bool) -> Option<Response> {
+        let (id, (reply, answer)) = (fastrand::u64(..), mpsc::channel());
+        self.0.send(Input::Request(id, request, reply)).ok()?;
+        loop {
+            match answer.recv_timeout(Duration::from_millis(20)) {
+                Err(RecvTimeoutError::Timeout) if is_wanted() => {}
+                Err(_) => return self.0.send(Input::Event(Event::CheckAbandoned { id })).ok().and(None),
+                Ok(response) => return Some(response),
+            }
+        }
     }
 }
 
@@ -113,7 +127,10 @@ impl Driver {
         let mut driver =
             Self { inbox: Inbox(inbox.clone()), published, interrupt: Interrupt::new()?, threads: Vec::new() };
 
-        let prober = Prober::new(workers.clone(), machine.settings().clone(), driver.interrupt.clone());
+        let tenants = Tenants::new(&workers, machine.settings());
+        let prober =
+            Prober::new(workers.clone(), machine.settings().clone(), tenants.clone(), driver.interrupt.clone());
+        let is_periodic = store.is_some();
         let mut state = Loop {
             saved: machine.ledger.clone(),
             machine,
@@ -123,23 +140,18 @@ impl Driver {
             observers: BTreeMap::new(),
             published: driver.published(),
             checks: BTreeMap::new(),
-            checks_asked: 0,
+            tenants: tenants.clone(),
         };
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
         let mut watchers = Vec::new();
         for probe in state.machine.settings().enabled_probes().into_iter().filter(|probe| probe.is_passive()) {
             let (start, starts) = mpsc::channel();
-            let (settings, inbox) = (state.machine.settings().clone(), inbox.clone());
+            let (settings, tenants, inbox) = (state.machine.settings().clone(), tenants.clone(), inbox.clone());
             let (workers, interrupt, mut observer) = (workers.clone(), driver.interrupt.clone(), Observer::default());
             let thread = named("linkpulse-watch").spawn(move || {
                 for () in starts {
-                    let _ = inbox.send(Input::Event(Event::Reported(observe(
-                        &mut observer,
-                        &workers,
-                        &settings,
-                        probe,
-                        &interrupt,
-                    ))));
+                    let report = observe(&mut observer, &workers, &settings, &tenants, probe, &interrupt);
+                    let _ = inbox.send(Input::Event(Event::Reported(report)));
                 }
             })?;
             // One that reads by itself is never joined, as a read can block for ever.
@@ -148,6 +160,10 @@ impl Driver {
         }
         driver.threads.push(named("linkpulse-main").spawn(move || state.run(&inputs))?);
         driver.threads.extend(watchers);
+        if is_periodic {
+            let (inbox, stop) = (inbox.clone(), driver.interrupt.clone());
+            driver.threads.push(named("linkpulse-gaps").spawn(move || watch_for_gaps(&tenants, &inbox, &stop))?);
+        }
         driver.threads.push(named("linkpulse-round").spawn(move || run_rounds(prober, orders, &inbox))?);
         Ok(driver)
     }
@@ -187,17 +203,42 @@ fn run_rounds(mut prober: Prober, rounds: Receiver<(Vec<Order>, Vec<String>)>, i
     }
 }
 
+fn watch_for_gaps(tenants: &Tenants, inbox: &Sender<Input>, stop: &Interrupt) {
+    let (mut departures, mut pauses) = (0, Vec::new());
+    loop {
+        tenants.refresh_pauses();
+        tenants.forget_ended_processes();
+        let tenancy = tenants.tenancy();
+        if !tenancy.allocations.is_empty() || tenancy.scheduler_error.is_some() {
+            tenants.refresh_allocations();
+        }
+        if pauses != tenancy.pauses {
+            pauses = tenancy.pauses;
+            let _ = inbox.send(Input::Event(Event::PausesChanged(pauses.clone())));
+        }
+        if std::mem::replace(&mut departures, tenants.departures()) != departures {
+            let _ = inbox.send(Input::Event(Event::Released));
+        }
+        if stop.sleep(LOOK_FOR_GAPS_EVERY).is_err() {
+            return;
+        }
+    }
+}
+
 pub(super) fn observe(
     observer: &mut Observer,
     workers: &Workers,
     settings: &Settings,
+    tenants: &Tenants,
     probe: Probe,
     interrupt: &Interrupt,
 ) -> ProbeReport {
-    if probe.needs_worker() {
-        workers.observe(settings, probe, false, interrupt)
-    } else {
-        observer.observe(probe, settings)
+    if !probe.needs_worker() {
+        return observer.observe(probe, settings);
+    }
+    match tenants.lease(&Purpose::default()) {
+        Ok(lease) => workers.observe(settings, probe, false, lease, interrupt),
+        Err(pause) => ProbeReport::new(probe, vec![TargetReport::unmeasured(ALL, pause)]),
     }
 }
 
@@ -210,7 +251,7 @@ struct Loop {
     observers: BTreeMap<Probe, Sender<()>>,
     published: Published,
     checks: BTreeMap<u64, Sender<Response>>,
-    checks_asked: u64,
+    tenants: Tenants,
 }
 
 impl Loop {
@@ -219,7 +260,7 @@ impl Loop {
             let wait = self.machine.next_wake().unwrap_or(Duration::MAX).saturating_sub(self.started.elapsed());
             match inputs.recv_timeout(wait) {
                 Ok(Input::Event(event)) => self.step(event),
-                Ok(Input::Request(request, reply)) => self.serve(request, reply),
+                Ok(Input::Request(id, request, reply)) => self.serve(id, request, reply),
                 Err(RecvTimeoutError::Timeout) => self.step(Event::Tick),
                 Ok(Input::Stop) | Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -227,7 +268,12 @@ impl Loop {
     }
 
     fn step(&mut self, event: Event) {
+        if let Event::CheckAbandoned { id } = &event {
+            self.checks.remove(id);
+        }
         let actions = self.machine.step(event, now(self.started));
+        // Before any answer: its owner's job starts next.
+        self.tenants.set_owners(self.machine.owners());
         self.commit();
         for action in actions {
             match action {
@@ -244,7 +290,7 @@ impl Loop {
         }
     }
 
-    fn serve(&mut self, request: Request, reply: Sender<Response>) {
+    fn serve(&mut self, id: u64, request: Request, reply: Sender<Response>) {
         let now = now(self.started);
         let response = match request {
             Request::Status => Response::Snapshot(Box::new(self.machine.snapshot(now))),
@@ -260,10 +306,9 @@ impl Loop {
                     (Ok(entries), None) => Response::Baselines(entries),
                 }
             }
-            Request::Check { probes, timeout } => {
-                self.checks_asked += 1;
-                self.checks.insert(self.checks_asked, reply);
-                return self.step(Event::CheckAsked { id: self.checks_asked, probes, timeout });
+            Request::Check(question) => {
+                self.checks.insert(id, reply);
+                return self.step(Event::CheckAsked { id, question });
             }
         };
         let _ = reply.send(response);

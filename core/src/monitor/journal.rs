@@ -52,6 +52,16 @@ pub(super) fn note_changes(before: &Snapshot, after: &Snapshot) {
     for difference in after.drift.iter().chain(&after.changes).filter(|difference| !is_known(difference)) {
         info!(kind = %difference.kind, device = difference.device, "{difference}");
     }
+    let is_among = |snapshot: &Snapshot, name: &str| snapshot.pauses.iter().any(|pause| pause.name == name);
+    after.pauses.iter().filter(|new| !is_among(before, &new.name)).for_each(|pause| info!(name = pause.name, "paused"));
+    before
+        .pauses
+        .iter()
+        .filter(|old| !is_among(after, &old.name))
+        .for_each(|pause| info!(name = pause.name, "resumed"));
+    if let (None, Some(why)) = (&before.stale_driver, &after.stale_driver) {
+        warn!("the driver's libraries or device files have gone stale: {why}");
+    }
     match (&before.storage.error, &after.storage.error) {
         (None, Some(error)) => warn!("baselines live in memory only: {error}"),
         (Some(_), None) => info!("baselines are stored again"),

@@ -4,12 +4,17 @@ mod control;
 mod driver;
 mod journal;
 mod knem_watch;
+mod lookout;
 mod machine;
+mod pause;
 mod prober;
+#[cfg(test)]
+mod replay;
 mod schedule;
 #[cfg(test)]
 mod simulation;
 mod socket;
+mod tenants;
 
 use std::io;
 use std::path::PathBuf;
@@ -22,6 +27,7 @@ use self::driver::Driver;
 use self::prober::Prober;
 use self::schedule::Order;
 use self::socket::Server;
+use self::tenants::Tenants;
 use crate::baseline::Reference;
 use crate::diagnosis::{self, Remark};
 use crate::metrics::Collector;
@@ -114,10 +120,11 @@ impl std::fmt::Debug for Monitor {
 pub fn run_probe(workers: &Workers, settings: &Settings, probe: Probe) -> Result<ProbeReport, Error> {
     settings.validate()?;
     let interrupt = Interrupt::new().map_err(Error::Resources)?;
+    let tenants = Tenants::new(workers, settings);
     if probe.is_passive() {
-        return Ok(driver::observe(&mut Observer::default(), workers, settings, probe, &interrupt));
+        return Ok(driver::observe(&mut Observer::default(), workers, settings, &tenants, probe, &interrupt));
     }
-    let mut prober = Prober::new(workers.clone(), settings.clone(), interrupt);
+    let mut prober = Prober::new(workers.clone(), settings.clone(), tenants, interrupt);
     Ok(prober.round(Vec::new()).run(&Order { probe, resting: Vec::new(), thorough: false }))
 }
 
@@ -139,7 +146,8 @@ pub fn doctor(workers: &Workers, settings: &Settings) -> Result<Vec<Remark>, Err
 
 fn take_inventory(workers: &Workers, settings: &Settings, thorough: bool) -> Result<Topology, Error> {
     settings.validate()?;
-    let report = workers.observe(settings, Probe::Topology, thorough, &Interrupt::new().map_err(Error::Resources)?);
+    let interrupt = Interrupt::new().map_err(Error::Resources)?;
+    let report = workers.observe(settings, Probe::Topology, thorough, None, &interrupt);
     let trouble =
         report.targets.iter().find(|target| target.reason != Reason::Measured).map(|target| target.detail.clone());
     let mut topology =
@@ -152,7 +160,10 @@ fn read_reference(path: &std::path::Path) -> Result<Reference, Error> {
     use std::io::Read;
     const MAX_BYTES: u64 = 8 << 20;
     let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text));
-    let reference = read.map_err(|error| error.to_string()).and_then(|_| Reference::parse(&text));
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+    let reference = read.map_err(|error| error.to_string()).and_then(|bytes| match bytes as u64 > MAX_BYTES {
+        true => Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20)),
+        false => Reference::parse(&text),
+    });
     reference.map_err(|error| Error::Storage(format!("baseline.reference: {}: {error}", path.display())))
 }

@@ -1,22 +1,27 @@
-//! Carries out orders: survey, guard, worker, and a second survey to see that no job came meanwhile.
+//! Carries out orders: survey, guard, worker under a lookout, and a second survey to see that no job came meanwhile.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::lookout;
 use super::schedule::Order;
+use super::tenants::Tenants;
 use crate::model::settings::Settings;
 use crate::model::{ALL, Obstacle, Outcome, Probe, ProbeReport, Reason, Seen, Subject, Survey, TargetReport};
-use crate::store::{Lock, StateDir};
+use crate::store::{Lock, Purpose, StateDir};
 use crate::worker::{Interrupt, Workers};
 use crate::{guard, probes};
 
 /// NVML's longest averaging window, and as much again.
 const UTILISATION_LINGERS: Duration = Duration::from_secs(2);
 const SETTLING_STEP: Duration = Duration::from_millis(400);
+/// From `cuInit` to the context that the driver lists, with room to spare.
+const CONTEXT_FOLLOWS_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Prober {
     workers: Workers,
     settings: Settings,
+    tenants: Tenants,
     interrupt: Interrupt,
     /// When a worker of ours last left each GPU.
     left_at: BTreeMap<String, Instant>,
@@ -29,6 +34,8 @@ pub(super) struct Round<'a> {
     survey: Result<Survey, Obstacle>,
     /// The GPUs that we had just been on when the survey began.
     own_work: Vec<String>,
+    /// The devices of workers that an earlier process left behind.
+    haunted: Vec<String>,
     _lock: Option<Lock>,
 }
 
@@ -45,8 +52,8 @@ pub(super) fn wait_for_probe_lock(settings: &Settings, interrupt: &Interrupt) ->
 }
 
 impl Prober {
-    pub fn new(workers: Workers, settings: Settings, interrupt: Interrupt) -> Self {
-        Self { workers, settings, interrupt, left_at: BTreeMap::new() }
+    pub fn new(workers: Workers, settings: Settings, tenants: Tenants, interrupt: Interrupt) -> Self {
+        Self { workers, settings, tenants, interrupt, left_at: BTreeMap::new() }
     }
 
     pub fn round(&mut self, expected_gpus: Vec<String>) -> Round<'_> {
@@ -55,8 +62,10 @@ impl Prober {
             Err(obstacle) => (None, Some(obstacle)),
         };
         let survey = Err(refusal.clone().unwrap_or_else(|| Reason::NotYetRun.because("")));
-        let mut round = Round { prober: self, expected_gpus, survey, own_work: Vec::new(), _lock: lock };
+        let mut round =
+            Round { prober: self, expected_gpus, survey, own_work: Vec::new(), haunted: Vec::new(), _lock: lock };
         if refusal.is_none() {
+            round.wait_for_leftovers();
             round.look_once_settled();
         }
         round
@@ -93,12 +102,9 @@ impl Round<'_> {
         while !waiting.is_empty() {
             let mut admitted = Vec::new();
             for subject in &waiting {
-                match Workers::check_none_stuck(subject).and_then(|()| self.admit(subject, &self.own_work)) {
+                match self.check_none_stuck(subject).and_then(|()| self.admit(subject)) {
                     Ok(subject) => admitted.push(subject),
-                    Err(obstacle) => report.targets.push(TargetReport {
-                        follow_up: subject.follow_up,
-                        ..TargetReport::unmeasured(&subject.target, obstacle)
-                    }),
+                    Err(obstacle) => report.targets.push(TargetReport::of_subject(subject, obstacle)),
                 }
             }
             let reported = if admitted.is_empty() { 0 } else { self.measure(&admitted, &mut report) };
@@ -107,51 +113,109 @@ impl Round<'_> {
         report
     }
 
-    fn admit(&self, subject: &Subject, own_work: &[String]) -> Result<Subject, Obstacle> {
+    fn admit(&self, subject: &Subject) -> Result<Subject, Obstacle> {
         let survey = self.survey.as_ref().map_err(Obstacle::clone)?;
-        guard::admit(subject, survey, &self.prober.settings.guard, own_work)
+        guard::admit(subject, survey, &self.prober.settings.guard, &self.own_work)
+    }
+
+    fn check_none_stuck(&self, subject: &Subject) -> Result<(), Obstacle> {
+        Workers::check_none_stuck(subject)?;
+        match subject.devices().iter().find(|device| self.haunted.contains(device)) {
+            Some(device) => Err(Reason::WorkerStuck.because(format_args!("an earlier worker is still on {device}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// We hold the probe lock, so any worker that moves data is either dying or cannot.
+    fn wait_for_leftovers(&mut self) {
+        let started = Instant::now();
+        loop {
+            Workers::reap_stuck();
+            let leases = self.prober.tenants.dir().leases().into_iter();
+            self.haunted = leases.filter_map(|(_, purpose)| purpose).flat_map(|purpose| purpose.devices).collect();
+            if self.haunted.is_empty()
+                || started.elapsed() > UTILISATION_LINGERS
+                || self.prober.interrupt.sleep(Duration::from_millis(50)).is_err()
+            {
+                return;
+            }
+        }
     }
 
     /// Returns how many of the subjects it has reported on: at least one.
     fn measure(&mut self, subjects: &[Subject], report: &mut ProbeReport) -> usize {
-        let Prober { workers, settings, interrupt, left_at } = &mut *self.prober;
-        let started = Instant::now();
-        let results = workers.measure(settings, report.probe, subjects, interrupt);
-        report.device_time += started.elapsed();
+        let results = self.measure_under_lookout(report.probe, subjects, &mut report.device_time);
+        let results = results.unwrap_or_else(|obstacle| vec![TargetReport::of_subject(&subjects[0], obstacle)]);
         let opened = subjects[..results.len()].iter().flat_map(Subject::gpus);
-        left_at.extend(opened.map(|gpu| (gpu.address.clone(), Instant::now())));
+        self.prober.left_at.extend(opened.map(|gpu| (gpu.address.clone(), Instant::now())));
 
         self.look();
         let reported = results.len();
         for (subject, result) in subjects.iter().zip(results) {
-            let afterwards = self.admit(subject, &self.own_work).and_then(|again| match again.is_liveness_only() {
-                true => Err(Reason::GpuBusy.because("a job is on the node")),
-                false => Ok(()),
-            });
+            let survey = self.survey.as_ref().map_err(Obstacle::clone);
+            let afterwards =
+                survey.and_then(|survey| guard::readmit(subject, survey, &self.prober.settings.guard, &self.own_work));
             report.targets.push(if subject.is_liveness_only() { result } else { in_hindsight(result, afterwards) });
         }
         reported
     }
 
+    fn measure_under_lookout(
+        &self,
+        probe: Probe,
+        subjects: &[Subject],
+        device_time: &mut Duration,
+    ) -> Result<Vec<TargetReport>, Obstacle> {
+        let Prober { workers, settings, tenants, interrupt, .. } = &*self.prober;
+        let (survey, own_work) = (self.survey.as_ref().map_err(Obstacle::clone)?, &self.own_work);
+        let may_go_on = || {
+            let mut survey = survey.clone();
+            guard::enter_claims(&mut survey, &tenants.tenancy());
+            subjects.iter().try_for_each(|subject| guard::readmit(subject, &survey, &settings.guard, own_work))
+        };
+        let watched = guard::watched(subjects, survey, &settings.guard, own_work);
+        let lease = tenants.lease(&Purpose {
+            devices: subjects.iter().flat_map(Subject::devices).collect(),
+            watched: watched.clone(),
+            node: survey.gpus.clone().unwrap_or_default(),
+        })?;
+        let watched = if settings.guard.yielding { watched } else { Vec::new() };
+        may_go_on().map_err(lookout::as_arrival)?;
+        lookout::watching(tenants, &settings.guard, interrupt, may_go_on, |interrupt| {
+            let started = Instant::now();
+            let results = workers.measure(settings, probe, subjects, watched, lease, interrupt);
+            *device_time += started.elapsed();
+            results
+        })
+    }
+
     fn look(&mut self) {
-        let Prober { workers, settings, interrupt, left_at } = &mut *self.prober;
+        let Prober { workers, settings, tenants, interrupt, left_at } = &mut *self.prober;
         left_at.retain(|_, left| left.elapsed() < UTILISATION_LINGERS);
         self.own_work = left_at.keys().cloned().collect();
-        self.survey = workers.survey(settings, interrupt).map_err(|obstacle| {
-            obstacle.reason.because(format_args!("while asking the driver who holds the GPUs: {}", obstacle.detail))
+        self.survey = tenants.lease(&Purpose::default()).and_then(|lease| {
+            // Before the survey: whoever starts CUDA later is then either listed in it, or news to the lookout.
+            tenants.refresh_processes(CONTEXT_FOLLOWS_WITHIN);
+            workers.survey(settings, lease, interrupt).map_err(|obstacle| {
+                obstacle.reason.because(format_args!("while asking the driver who holds the GPUs: {}", obstacle.detail))
+            })
         });
         if let Ok(survey) = &mut self.survey {
             survey.expect_gpus(&self.expected_gpus);
+            tenants.refresh_allocations();
+            guard::enter_claims(survey, &tenants.tenancy());
         }
     }
 
-    /// Gives the utilisation of a job that has just ended the time to fade.
+    /// Waits out what passes by itself: the utilisation of a job that has just ended, and the doubt
+    /// about an old process that is seen for the first time.
     fn look_once_settled(&mut self) {
         let started = Instant::now();
         self.look();
         while started.elapsed() < UTILISATION_LINGERS
             && let Ok(survey) = &self.survey
-            && guard::shows_only_utilisation(survey, &self.prober.settings.guard, &self.own_work)
+            && (guard::shows_only_utilisation(survey, &self.prober.settings.guard, &self.own_work)
+                || self.prober.tenants.settles_within(CONTEXT_FOLLOWS_WITHIN))
             && self.prober.interrupt.sleep(SETTLING_STEP).is_ok()
         {
             self.look();
@@ -165,8 +229,9 @@ fn in_hindsight(result: TargetReport, afterwards: Result<(), Obstacle>) -> Targe
     let obstacle = match (result.reason, objection.reason) {
         // No job explains these, and a stuck worker would itself be taken for one.
         (Reason::WrongData | Reason::WorkerStuck, _) => return result,
+        (Reason::JobArrived, _) => return result,
         // A job also explains a failure: it may have taken the memory.
-        (_, Reason::GpuBusy) => Reason::JobArrived.because(objection.detail),
+        (_, why) if why.is_occupied() => lookout::as_arrival(objection),
         (reason, _) if reason.outcome() == Outcome::Ok => objection,
         _ => return result,
     };

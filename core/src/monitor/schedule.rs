@@ -31,6 +31,12 @@ impl Schedule {
         self.urgent.insert(probe);
     }
 
+    pub fn bring_forward(&mut self, probe: Probe, target: &str, to: Duration) {
+        if let Some(due) = self.due.get_mut(&probe).and_then(|due| due.get_mut(target)) {
+            *due = to.min(*due);
+        }
+    }
+
     /// Sets the times of the targets that just ran, keeps those that rested and drops the rest.
     pub fn update(&mut self, probe: Probe, resting: &[String], ran: impl IntoIterator<Item = (String, Duration)>) {
         let due = self.due.entry(probe).or_default();

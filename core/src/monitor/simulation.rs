@@ -10,19 +10,19 @@ use crate::model::settings::Settings;
 use crate::model::{Probe, Timestamp, Unit, Verdict};
 
 const MINUTE: f64 = 60.0;
-const HOUR: f64 = 60.0 * MINUTE;
-const DAY: f64 = 24.0 * HOUR;
-const MONTH: f64 = 30.0 * DAY;
+pub(super) const HOUR: f64 = 60.0 * MINUTE;
+pub(super) const DAY: f64 = 24.0 * HOUR;
+pub(super) const MONTH: f64 = 30.0 * DAY;
 const SERIES_PER_NODE: usize = 100;
 /// How long one run takes.
 const RUN_SECONDS: f64 = 1.0;
 
-fn gaussian(random: &mut Rng) -> f64 {
+pub(super) fn gaussian(random: &mut Rng) -> f64 {
     (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
 }
 
 /// 1% noise, and one sample in a hundred at half.
-fn noisy(level: f64, random: &mut Rng) -> f64 {
+pub(super) fn noisy(level: f64, random: &mut Rng) -> f64 {
     level * (1.0 + 0.01 * gaussian(random)) * if random.f64() < 0.01 { 0.5 } else { 1.0 }
 }
 

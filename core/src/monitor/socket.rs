@@ -70,7 +70,7 @@ fn answer(client: UnixStream, inbox: &Inbox) -> io::Result<()> {
     client.set_write_timeout(Some(PATIENCE))?;
     let mut channel = Channel::new(client);
     let response = match channel.receive() {
-        Ok(request) => inbox.ask(request),
+        Ok(request) => inbox.ask_while(request, || channel.is_open()),
         Err(error) => {
             let version = env!("CARGO_PKG_VERSION");
             Some(Response::Refused(format!(
@@ -88,7 +88,7 @@ pub(super) fn ask(dir: &StateDir, request: &Request) -> io::Result<Option<Respon
         Err(error) if matches!(error.kind(), NotFound | NotADirectory | ConnectionRefused) => return Ok(None),
         connected => connected?,
     };
-    let work = if let Request::Check { timeout, .. } = request { *timeout } else { Duration::ZERO };
+    let work = if let Request::Check(question) = request { question.timeout } else { Duration::ZERO };
     socket.set_read_timeout(Some(work.saturating_add(PATIENCE)))?;
     let mut channel = Channel::new(socket);
     channel.send(request)?;

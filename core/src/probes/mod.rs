@@ -3,6 +3,7 @@
 
 mod allreduce;
 mod gpu_links;
+pub(crate) mod holders;
 mod host_copy;
 mod inventory;
 mod kernel_log;
@@ -127,6 +128,11 @@ impl Bench {
 
     fn nvml(&self) -> Option<&Nvml> {
         self.nvml.get_or_init(|| Nvml::load(&self.settings.libraries.nvml).ok()).as_ref()
+    }
+
+    /// The processes on a GPU, this one included. Their ids would be no use: they may be of another namespace.
+    pub fn process_count(&self, address: &str) -> usize {
+        self.nvml().and_then(|nvml| nvml.process_count(address)).unwrap_or(0)
     }
 
     /// The GPU's place and links.

@@ -17,6 +17,9 @@ pub(crate) fn take(settings: &Settings) -> Survey {
         });
     let nvml = Nvml::load(&settings.libraries.nvml);
     let driver_version = nvml.as_ref().ok().and_then(Nvml::driver_version);
+    let module_version = sysfs::text(settings.path.sysfs.join("module/nvidia/version"));
+    let is_cut_off = module_version.is_some()
+        && nvml.as_ref().is_err_and(|why| why.reason == Reason::DriverMissing || is_barred(&settings.path));
     let no_gpu = || Reason::NoGpu.because("no GPU on the PCI bus");
     let mut gpus = match nvml.and_then(|nvml| nvml.gpus(&gpus_on_bus)) {
         Ok(gpus) if !gpus.is_empty() => Ok(gpus),
@@ -29,7 +32,23 @@ pub(crate) fn take(settings: &Settings) -> Survey {
         gpu.pci = pci::place(&devices.join(&gpu.address));
     }
     let ports = if settings.probes.rdma_loopback.enabled { adapters::ports(settings) } else { Vec::new() };
-    Survey { gpus, gpus_on_bus, gpus_passed_on, driver_version, sockets: sockets(&settings.path), ports }
+    let sockets = sockets(&settings.path);
+    Survey {
+        gpus,
+        gpus_on_bus,
+        gpus_passed_on,
+        driver_version,
+        module_version,
+        is_cut_off,
+        sockets,
+        ports,
+        claim: None,
+    }
+}
+
+/// A reload of systemd can take the GPUs out of a running container's device cgroup.
+fn is_barred(paths: &Paths) -> bool {
+    std::fs::File::open(paths.dev.join("nvidiactl")).is_err_and(|error| error.raw_os_error() == Some(libc::EPERM))
 }
 
 fn sockets(paths: &Paths) -> Vec<CpuSocket> {

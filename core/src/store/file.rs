@@ -1,4 +1,4 @@
-//! The state file's envelope: `{"version": N, "state": ...}`.
+//! The envelope of every stored file: `{"version": N, "state": ...}`.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 /// Raise this with any change that an older release could not read, a new code included.
 const VERSION: u64 = 1;
-const MAX_BYTES: u64 = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -28,9 +27,9 @@ pub(crate) enum ReadError {
 }
 
 /// An absent file is an empty state.
-pub(super) fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, ReadError> {
+pub(super) fn read<T: DeserializeOwned + Default>(path: &Path, max_bytes: u64) -> Result<T, ReadError> {
     let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+    match File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(T::default()),
         Err(cause) => return Err(ReadError::Unreadable { path: path.into(), cause }),
         Ok(_) => {}
@@ -39,8 +38,8 @@ pub(super) fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Read
         path: path.into(),
         cause: crate::model::text::one_line(&cause.to_string()),
     };
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(damaged(&format!("it is over the limit of {} MiB", MAX_BYTES >> 20)));
+    if bytes.len() as u64 > max_bytes {
+        return Err(damaged(&format!("it is over the limit of {} KiB", max_bytes >> 10)));
     }
     // An editor may have added a byte-order mark.
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
@@ -62,8 +61,8 @@ pub(super) fn write(path: &Path, state: &impl Serialize) -> io::Result<()> {
     let bytes = serde_json::to_vec(&Envelope { version: VERSION, state })?;
     let new = path.with_extension("json.new");
     let mut file = File::create(&new)?;
-    file.write_all(&bytes)?;
-    file.sync_all()?;
+    // A torso would only keep a full disk full.
+    file.write_all(&bytes).and_then(|()| file.sync_all()).inspect_err(|_| drop(file.set_len(0)))?;
     fs::rename(&new, path)?;
     path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
 }

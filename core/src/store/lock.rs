@@ -7,7 +7,9 @@ pub(crate) struct Lock(File);
 
 impl Lock {
     pub(super) fn try_take(path: &Path) -> io::Result<Option<Self>> {
-        let file = File::options().create(true).append(true).open(path)?;
+        // A read-only mount of the directory can still lock what is there.
+        let opened = File::options().create(true).append(true).open(path);
+        let file = opened.or_else(|error| File::open(path).map_err(|_| error))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -1,7 +1,9 @@
-//! The state directory: one versioned file that is replaced atomically, and the locks around it.
+//! The state directory: versioned files that are replaced atomically, and the locks around them.
 
 mod file;
+mod leases;
 mod lock;
+mod pauses;
 
 use std::fs::DirBuilder;
 use std::io;
@@ -10,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use file::ReadError;
+pub(crate) use leases::{Lease, Purpose};
 pub(crate) use lock::Lock;
+pub(crate) use pauses::Moment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,9 +23,10 @@ use crate::model::{Storage, Timestamp};
 use crate::sys::sysfs;
 
 const FILE: &str = "state.json";
+const MAX_BYTES: u64 = 32 << 20;
 const DAMAGED_PREFIX: &str = "state.json.damaged-";
 /// Long enough for an offline edit, or for the kernel to release the lock of a killed monitor.
-const OWNER_PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(crate) struct StateDir(PathBuf);
@@ -45,10 +50,25 @@ impl StateDir {
         self.0.join("run")
     }
 
-    fn lock(&self, name: &str) -> io::Result<Option<Lock>> {
+    fn create(&self) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o755).create(&self.0)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(self.private())?;
+        DirBuilder::new().recursive(true).mode(0o700).create(self.private())
+    }
+
+    fn lock(&self, name: &str) -> io::Result<Option<Lock>> {
+        self.create()?;
         Lock::try_take(&self.private().join(name))
+    }
+
+    /// `None` if another process keeps it.
+    fn await_lock(&self, name: &str) -> Option<io::Result<Lock>> {
+        let started = std::time::Instant::now();
+        loop {
+            match self.lock(name).transpose() {
+                None if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+                taken => return taken,
+            }
+        }
     }
 
     /// Held during an active probe. `None` if another process has it.
@@ -58,27 +78,14 @@ impl StateDir {
 
     /// Reads without owning. The file is only ever replaced whole, so this needs no lock.
     pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T, ReadError> {
-        file::read(&self.0.join(FILE))
+        file::read(&self.0.join(FILE), MAX_BYTES)
     }
 
     /// Becomes the one writer. `None` if another process is.
     pub fn own(&self) -> Option<Store> {
-        let patience = std::time::Instant::now() + OWNER_PATIENCE;
-        loop {
-            match self.lock("owner.lock").transpose() {
-                Some(lock) => {
-                    let lock = lock.map_err(|error| format!("cannot write to {}: {error}", self.0.display()));
-                    return Some(Store {
-                        dir: self.clone(),
-                        error: lock.as_ref().err().cloned(),
-                        lock: lock.ok(),
-                        may_write: true,
-                    });
-                }
-                None if std::time::Instant::now() > patience => return None,
-                None => std::thread::sleep(Duration::from_millis(20)),
-            }
-        }
+        let lock = self.await_lock("owner.lock")?;
+        let lock = lock.map_err(|error| format!("cannot write to {}: {error}", self.0.display()));
+        Some(Store { dir: self.clone(), error: lock.as_ref().err().cloned(), lock: lock.ok(), may_write: true })
     }
 }
 
@@ -130,12 +137,12 @@ impl Store {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use std::fs;
 
     use super::*;
 
-    fn dir() -> (tempfile::TempDir, StateDir) {
+    pub fn dir() -> (tempfile::TempDir, StateDir) {
         let temporary = tempfile::tempdir().unwrap();
         let dir = StateDir(temporary.path().join("state"));
         (temporary, dir)

@@ -28,6 +28,11 @@ impl Channel {
         &self.socket
     }
 
+    /// False once the other end has closed.
+    pub fn is_open(&self) -> bool {
+        !matches!(rustix::net::recv(&self.socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT), Ok((_, 0)))
+    }
+
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
         let frame = encode(message)?;
         let mut rest = frame.as_slice();
@@ -143,6 +148,14 @@ mod tests {
                 received.extend(std::iter::from_fn(|| frames.take::<String>().unwrap()));
             }
             prop_assert_eq!(received, sent);
+        }
+
+        #[test]
+        fn any_bytes_are_a_message_an_error_or_a_bounded_wait(length in prop_oneof![0..40u32, any::<u32>()], body: Vec<u8>) {
+            let mut frames = Frames([&length.to_le_bytes()[..], &body].concat());
+            if let Ok(None) = frames.take::<serde_json::Value>() {
+                prop_assert!((body.len()..=MAX_FRAME).contains(&(length as usize)));
+            }
         }
     }
 

@@ -16,6 +16,8 @@ use super::channel::Channel;
 /// Still the running program after its file has been replaced or deleted.
 pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
 
+pub(crate) const CHILD_NAME: &std::ffi::CStr = c"linkpulse-probe";
+
 /// What a child is started as. The code is its only argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -55,7 +57,9 @@ impl Role {
 /// it has an answer, which proves that the parent outlived this call.
 pub(crate) fn become_child() -> io::Result<Channel> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    rustix::thread::set_name(c"linkpulse-probe")?;
+    rustix::thread::set_name(CHILD_NAME)?;
+    // When the host runs out of memory, the kernel must pick us and not a job.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     // The kernel ignores a limit of 0 when cores are piped to a program. 1 stops both kinds.
     let limit = Some(rustix::process::getrlimit(Resource::Core).maximum.map_or(1, |hard| hard.min(1)));
     rustix::process::setrlimit(Resource::Core, Rlimit { current: limit, maximum: limit })?;
@@ -76,6 +80,12 @@ pub(crate) fn set_environment(variables: &[(&str, Option<OsString>)]) {
             }
         }
     }
+}
+
+/// The bytes of host memory that a child has in use.
+pub(crate) fn resident_bytes(pid: rustix::process::Pid) -> Option<u64> {
+    let statm = super::sysfs::text(format!("/proc/{}/statm", pid.as_raw_nonzero()))?;
+    statm.split(' ').nth(1)?.parse::<u64>().ok()?.checked_mul(rustix::param::page_size() as u64)
 }
 
 /// Exits without running the vendors' exit handlers, which are slow and can hang.

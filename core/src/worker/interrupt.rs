@@ -7,25 +7,41 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use crate::model::Obstacle;
 
+struct Line {
+    event: OwnedFd,
+    why: OnceLock<Obstacle>,
+}
+
 /// Ends waits from another thread, once and for good, with a reason.
 #[derive(Clone)]
-pub(crate) struct Interrupt(Arc<(OwnedFd, OnceLock<Obstacle>)>);
+pub(crate) struct Interrupt {
+    own: Arc<Line>,
+    inherited: Vec<Arc<Line>>,
+}
 
 impl Interrupt {
     pub fn new() -> io::Result<Self> {
         let event = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
-        Ok(Self(Arc::new((event, OnceLock::new()))))
+        Ok(Self { own: Arc::new(Line { event, why: OnceLock::new() }), inherited: Vec::new() })
+    }
+
+    /// One that is raised with this one, and can also be raised alone.
+    pub fn child(&self) -> io::Result<Self> {
+        Ok(Self { inherited: self.lines().cloned().collect(), ..Self::new()? })
+    }
+
+    fn lines(&self) -> impl Iterator<Item = &Arc<Line>> {
+        self.inherited.iter().chain([&self.own])
     }
 
     pub fn raise(&self, why: Obstacle) {
-        let (event, reason) = &*self.0;
-        if reason.set(why).is_ok() {
-            let _ = rustix::io::write(event, &1u64.to_ne_bytes());
+        if self.own.why.set(why).is_ok() {
+            let _ = rustix::io::write(&self.own.event, &1u64.to_ne_bytes());
         }
     }
 
     pub fn check(&self) -> Result<(), Obstacle> {
-        self.0.1.get().cloned().map_or(Ok(()), Err)
+        self.lines().find_map(|line| line.why.get()).cloned().map_or(Ok(()), Err)
     }
 
     pub fn sleep(&self, duration: Duration) -> Result<(), Obstacle> {
@@ -38,9 +54,9 @@ impl Interrupt {
         sources: [Option<BorrowedFd>; N],
         timeout: Option<Duration>,
     ) -> Result<[bool; N], Obstacle> {
-        let own = self.0.0.as_fd();
         // Our own descriptor fills the gaps: it is never readable unless we return an error.
-        let all = sources.iter().map(|source| source.unwrap_or(own)).chain([own]);
+        let all = sources.iter().map(|source| source.unwrap_or(self.own.event.as_fd()));
+        let all = all.chain(self.lines().map(|line| line.event.as_fd()));
         let mut polled: Vec<_> = all.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         match rustix::event::poll(&mut polled, timeout.as_ref()) {

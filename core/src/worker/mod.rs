@@ -8,13 +8,15 @@ mod stuck;
 mod supervisor;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub(crate) use interrupt::Interrupt;
 
 use self::protocol::{Message, Work};
 use self::supervisor::Worker;
 use crate::model::settings::Settings;
-use crate::model::{ALL, Obstacle, Outcome, Probe, ProbeReport, Reason, Subject, Survey, TargetReport};
+use crate::model::{ALL, Allocation, Obstacle, Outcome, Probe, ProbeReport, Reason, Subject, Survey, TargetReport};
+use crate::store::Lease;
 use crate::sys::process::{self, Role};
 
 /// Call this first in `main`, before arguments are parsed or threads started.
@@ -28,10 +30,20 @@ pub fn init() -> Workers {
     }
 }
 
-/// The program that probes run in. [`init`] gives the usual one.
+/// Knows which GPUs are given out, before any process uses them.
+pub trait Scheduler: std::fmt::Debug + Send + Sync {
+    /// It is asked several times a second while a probe runs, and should answer within one.
+    ///
+    /// # Errors
+    /// Why it cannot tell. No GPU is probed meanwhile.
+    fn allocations(&self) -> Result<Vec<Allocation>, String>;
+}
+
+/// The program that probes run in, and whom they defer to. [`init`] gives the usual one.
 #[derive(Clone, Debug)]
 pub struct Workers {
     program: PathBuf,
+    pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
 }
 
 impl Workers {
@@ -39,11 +51,22 @@ impl Workers {
     ///
     /// It must be built with the same version of this crate, or every probe fails and says so.
     pub fn from_program(program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into() }
+        Self { program: program.into(), scheduler: None }
     }
 
-    pub(crate) fn survey(&self, settings: &Settings, interrupt: &Interrupt) -> Result<Survey, Obstacle> {
-        let mut worker = Worker::start(&self.program, stuck::Claim::Survey, interrupt)?;
+    /// No probe runs on a GPU that `scheduler` has given out.
+    #[must_use]
+    pub fn deferring_to(self, scheduler: impl Scheduler + 'static) -> Self {
+        Self { scheduler: Some(Arc::new(scheduler)), ..self }
+    }
+
+    pub(crate) fn survey(
+        &self,
+        settings: &Settings,
+        lease: Option<Lease>,
+        interrupt: &Interrupt,
+    ) -> Result<Survey, Obstacle> {
+        let mut worker = Worker::start(&self.program, stuck::Claim::Survey, lease, interrupt)?;
         let timeout = settings.guard.timeout;
         let answer = worker.assign(settings, Work::Survey, timeout).and_then(|()| worker.next(timeout));
         worker.end()?;
@@ -59,25 +82,27 @@ impl Workers {
         settings: &Settings,
         probe: Probe,
         thorough: bool,
+        lease: Option<Lease>,
         interrupt: &Interrupt,
     ) -> ProbeReport {
         const MAX_SIGHTS: usize = 2;
         let (timeout, mut seen) = (settings.timing(probe).timeout, None);
-        let observed = Worker::start(&self.program, stuck::Claim::Survey, interrupt).and_then(|mut worker| {
-            let answer = worker.assign(settings, Work::Observe { probe, thorough }, timeout).and_then(|()| {
-                for _ in 0..=MAX_SIGHTS {
-                    match worker.next(timeout)? {
-                        Message::Saw(sight) => seen = Some(sight),
-                        Message::Measured(report) if report.target == ALL && report.samples.is_empty() => {
-                            return Ok(report);
+        let observed =
+            Worker::start(&self.program, stuck::Claim::Passive(probe), lease, interrupt).and_then(|mut worker| {
+                let answer = worker.assign(settings, Work::Observe { probe, thorough }, timeout).and_then(|()| {
+                    for _ in 0..=MAX_SIGHTS {
+                        match worker.next(timeout)? {
+                            Message::Saw(sight) => seen = Some(sight),
+                            Message::Measured(report) if report.target == ALL && report.samples.is_empty() => {
+                                return Ok(report);
+                            }
+                            _ => break,
                         }
-                        _ => break,
                     }
-                }
-                Err(nonsense())
+                    Err(nonsense())
+                });
+                worker.end().and(answer)
             });
-            worker.end().and(answer)
-        });
         let target = observed.unwrap_or_else(|obstacle| TargetReport::unmeasured(ALL, obstacle));
         ProbeReport { seen, ..ProbeReport::new(probe, vec![target]) }
     }
@@ -87,6 +112,11 @@ impl Workers {
         stuck::check(&stuck::Claim::of(subject))
     }
 
+    /// Lets go of those that have ended after all.
+    pub(crate) fn reap_stuck() {
+        stuck::reap();
+    }
+
     /// Reports on the subjects in order, from one worker. If that hangs or dies, the last report
     /// says so and the remaining subjects have none.
     pub(crate) fn measure(
@@ -94,21 +124,26 @@ impl Workers {
         settings: &Settings,
         probe: Probe,
         subjects: &[Subject],
+        watched: Vec<String>,
+        lease: Option<Lease>,
         interrupt: &Interrupt,
     ) -> Vec<TargetReport> {
         let Some(first) = subjects.first() else { return Vec::new() };
-        let mut worker = match Worker::start(&self.program, stuck::Claim::of(first), interrupt) {
+        let mut worker = match Worker::start(&self.program, stuck::Claim::of(first), lease, interrupt) {
             Ok(worker) => worker,
-            Err(obstacle) => return vec![TargetReport::unmeasured(&first.target, obstacle)],
+            Err(obstacle) => return vec![TargetReport::of_subject(first, obstacle)],
         };
         let (timeout, mut reports) = (settings.timing(probe).timeout, Vec::new());
-        let work = Work::Measure { probe, subjects: subjects.to_vec() };
+        let work = Work::Measure { probe, subjects: subjects.to_vec(), watched };
         let finished = worker.assign(settings, work, timeout).and_then(|()| {
             subjects.iter().try_for_each(|subject| {
                 worker.claim = stuck::Claim::of(subject);
                 match worker.next(timeout)? {
                     Message::Measured(report) if is_sound(&report, probe, subject) => {
                         reports.push(TargetReport { follow_up: subject.follow_up, ..report })
+                    }
+                    Message::Stranger(gpu) => {
+                        return Err(Reason::JobArrived.because(format_args!("GPU {gpu}: a process is using it")));
                     }
                     _ => return Err(nonsense()),
                 }
@@ -117,7 +152,7 @@ impl Workers {
         });
         if let Err(obstacle) = worker.end().and(finished) {
             reports.truncate(subjects.len() - 1);
-            reports.push(TargetReport::unmeasured(&subjects[reports.len()].target, obstacle));
+            reports.push(TargetReport::of_subject(&subjects[reports.len()], obstacle));
         }
         reports
     }
@@ -135,4 +170,34 @@ fn is_sound(report: &TargetReport, probe: Probe, subject: &Subject) -> bool {
 
 fn nonsense() -> Obstacle {
     Reason::WorkerBroken.because("the worker's answer does not fit its task")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::Part;
+    use crate::properties::damaged;
+
+    fn answer() -> String {
+        serde_json::to_string(&Message::Measured(TargetReport::example(Probe::Pcie, "t", 5.5e10))).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(proptest::test_runner::Config { cases: 2000, ..crate::seeded() })]
+
+        #[test]
+        fn a_damaged_answer_is_refused_or_can_be_judged(text in damaged(&answer())) {
+            let subject = Subject::new("t".to_owned(), Part::Gpus(Vec::new()));
+            if let Ok(Message::Measured(report)) = serde_json::from_str(&text)
+                && is_sound(&report, Probe::Pcie, &subject)
+            {
+                let mut ledger = crate::baseline::Ledger::default();
+                let rules = crate::settings::Baseline { samples: 1, ..Default::default() };
+                ledger.record(&ProbeReport::new(Probe::Pcie, vec![report]), crate::Timestamp(0.0), &rules);
+                prop_assert_eq!(serde_json::from_value(serde_json::to_value(&ledger).unwrap()).ok(), Some(ledger));
+            }
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The worker says [`Hello`], gets one [`Job`], and answers with [`Message`]s.
+//! The worker says [`Hello`], gets its lease and one [`Job`], and answers with [`Message`]s.
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,8 @@ pub(super) enum Work {
     Measure {
         probe: Probe,
         subjects: Vec<Subject>,
+        /// The GPUs on which another process ends the work.
+        watched: Vec<String>,
     },
 }
 
@@ -39,4 +41,6 @@ pub(super) enum Message {
     Surveyed(Survey),
     Saw(Seen),
     Measured(TargetReport),
+    /// The driver lists another process on this GPU.
+    Stranger(String),
 }

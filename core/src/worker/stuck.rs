@@ -6,23 +6,20 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::process::{Pid, WaitOptions};
 
-use crate::model::{Obstacle, Reason, Subject};
+use crate::model::{Obstacle, Probe, Reason, Subject};
+use crate::store::Lease;
 
 /// What a worker was busy with.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Claim {
     Survey,
-    /// Device names, or the target where it has no device.
+    Passive(Probe),
     Devices(Vec<String>),
 }
 
 impl Claim {
     pub fn of(subject: &Subject) -> Self {
-        Self::Devices(
-            Some(subject.devices())
-                .filter(|devices| !devices.is_empty())
-                .unwrap_or_else(|| vec![subject.target.clone()]),
-        )
+        Self::Devices(subject.devices())
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -33,22 +30,30 @@ impl Claim {
     }
 }
 
-static STUCK: Mutex<Vec<(Pid, Claim)>> = Mutex::new(Vec::new());
+type Stuck = (Pid, Claim, Option<Lease>);
 
-fn stuck() -> MutexGuard<'static, Vec<(Pid, Claim)>> {
+static STUCK: Mutex<Vec<Stuck>> = Mutex::new(Vec::new());
+
+fn stuck() -> MutexGuard<'static, Vec<Stuck>> {
     STUCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(super) fn remember(pid: Pid, claim: Claim) -> Obstacle {
-    stuck().push((pid, claim));
+pub(super) fn remember(pid: Pid, claim: Claim, lease: Option<Lease>) -> Obstacle {
+    if let (Some(lease), Claim::Devices(devices)) = (&lease, &claim) {
+        lease.narrow_to(devices);
+    }
+    stuck().push((pid, claim, lease));
     obstacle(pid)
 }
 
-/// Fails while a stuck worker has any of `claim`. Reaps those that have ended after all.
+pub(super) fn reap() {
+    stuck().retain(|(pid, ..)| matches!(rustix::process::waitpid(Some(*pid), WaitOptions::NOHANG), Ok(None)));
+}
+
+/// Fails while a stuck worker has any of `claim`.
 pub(super) fn check(claim: &Claim) -> Result<(), Obstacle> {
-    let mut stuck = stuck();
-    stuck.retain(|(pid, _)| matches!(rustix::process::waitpid(Some(*pid), WaitOptions::NOHANG), Ok(None)));
-    stuck.iter().find(|(_, held)| held.overlaps(claim)).map_or(Ok(()), |(pid, _)| Err(obstacle(*pid)))
+    reap();
+    stuck().iter().find(|(_, held, _)| held.overlaps(claim)).map_or(Ok(()), |(pid, ..)| Err(obstacle(*pid)))
 }
 
 fn obstacle(pid: Pid) -> Obstacle {
@@ -70,7 +75,7 @@ mod tests {
         let devices = |names: &[&str]| Claim::Devices(names.iter().map(|name| (*name).to_owned()).collect());
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         let pid = Pid::from_child(&child);
-        remember(pid, devices(&["a"]));
+        remember(pid, devices(&["a"]), None);
 
         assert_eq!(check(&devices(&["b", "a"])).unwrap_err().reason, Reason::WorkerStuck);
         assert_eq!(check(&devices(&["b"])), Ok(()));

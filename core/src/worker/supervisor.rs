@@ -14,12 +14,15 @@ use super::stuck::{self, Claim};
 use super::{Interrupt, spawner};
 use crate::model::settings::Settings;
 use crate::model::{Obstacle, Reason};
+use crate::store::Lease;
 use crate::sys::channel::Channel;
-use crate::sys::process::Role;
+use crate::sys::process::{self, Role};
 
 /// Releasing eight GPUs can take a few seconds.
 const KILL_GRACE: Duration = Duration::from_secs(10);
 const TAIL_BYTES: usize = 300;
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+const WEIGH_EVERY: Duration = Duration::from_millis(100);
 
 /// A running worker. [`Worker::end`] must follow.
 pub(super) struct Worker<'a> {
@@ -29,11 +32,20 @@ pub(super) struct Worker<'a> {
     /// Standard output and error, until they close.
     output: Option<PipeReader>,
     output_tail: Vec<u8>,
+    output_bytes: u64,
+    max_memory: u64,
+    weighed_at: Instant,
+    lease: Option<Lease>,
     interrupt: &'a Interrupt,
 }
 
 impl<'a> Worker<'a> {
-    pub fn start(program: &Path, claim: Claim, interrupt: &'a Interrupt) -> Result<Self, Obstacle> {
+    pub fn start(
+        program: &Path,
+        claim: Claim,
+        lease: Option<Lease>,
+        interrupt: &'a Interrupt,
+    ) -> Result<Self, Obstacle> {
         interrupt.check()?;
         stuck::check(&claim)?;
         let start = || {
@@ -41,7 +53,18 @@ impl<'a> Worker<'a> {
             let (output, writer) = io::pipe()?;
             command.process_group(0).stdout(writer.try_clone()?).stderr(writer);
             let pid = Pid::from_child(&spawner::spawn(command)?);
-            Ok(Self { pid, claim, channel, output: Some(output), output_tail: Vec::new(), interrupt })
+            Ok(Self {
+                pid,
+                claim,
+                channel,
+                output: Some(output),
+                output_tail: Vec::new(),
+                output_bytes: 0,
+                max_memory: u64::MAX,
+                weighed_at: Instant::now(),
+                lease,
+                interrupt,
+            })
         };
         start().map_err(|error: io::Error| {
             Reason::WorkerBroken.because(format_args!("cannot start {}: {error}", program.display()))
@@ -57,8 +80,13 @@ impl<'a> Worker<'a> {
         // A worker has no business with the state directory.
         let settings = Settings { state: Default::default(), ..settings.clone() };
         let sent = self.channel.socket().set_write_timeout(Some(timeout));
-        sent.and_then(|()| self.channel.send(&Job { settings, work }))
-            .map_err(|error| Reason::WorkerBroken.because(format_args!("cannot send the worker its task: {error}")))
+        self.max_memory = settings.guard.worker_memory;
+        sent.and_then(|()| match &self.lease {
+            Some(lease) => self.channel.send_descriptor(lease.as_fd()),
+            None => self.channel.send_descriptor(std::fs::File::open("/dev/null")?.as_fd()),
+        })
+        .and_then(|()| self.channel.send(&Job { settings, work }))
+        .map_err(|error| Reason::WorkerBroken.because(format_args!("cannot send the worker its task: {error}")))
     }
 
     pub fn next(&mut self, timeout: Duration) -> Result<Message, Obstacle> {
@@ -78,8 +106,9 @@ impl<'a> Worker<'a> {
                 let waited = humantime::format_duration(timeout);
                 return Err(Reason::Timeout.because(format_args!("no answer in {waited}{}", self.last_words())));
             };
+            self.check_appetite()?;
             let sources = [Some(self.channel.socket().as_fd()), self.output.as_ref().map(AsFd::as_fd)];
-            let [answer, output] = self.interrupt.wait(sources, Some(left))?;
+            let [answer, output] = self.interrupt.wait(sources, Some(left.min(WEIGH_EVERY)))?;
             if output {
                 self.read_output();
             }
@@ -89,11 +118,30 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// A leak must end here, before the kernel ends the whole container.
+    fn check_appetite(&mut self) -> Result<(), Obstacle> {
+        if self.output_bytes > MAX_OUTPUT_BYTES {
+            let detail = format!("the worker wrote over {} MiB{}", MAX_OUTPUT_BYTES >> 20, self.last_words());
+            return Err(Reason::WorkerBroken.because(detail));
+        }
+        if self.weighed_at.elapsed() >= WEIGH_EVERY {
+            self.weighed_at = Instant::now();
+            if process::resident_bytes(self.pid).is_some_and(|bytes| bytes > self.max_memory) {
+                let limit = self.max_memory >> 20;
+                return Err(
+                    Reason::MemoryLimit.because(format_args!("the worker outgrew guard.worker_memory, {limit} MiB"))
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Chatter is drained so that it cannot block the worker, and only its end is kept.
     fn read_output(&mut self) {
         let mut chunk = [0; 64 << 10];
         match self.output.as_mut().map(|output| output.read(&mut chunk)) {
             Some(Ok(count @ 1..)) => {
+                self.output_bytes += count as u64;
                 self.output_tail.extend_from_slice(&chunk[count.saturating_sub(TAIL_BYTES)..count]);
                 self.output_tail.drain(..self.output_tail.len().saturating_sub(TAIL_BYTES));
             }
@@ -146,7 +194,7 @@ impl<'a> Worker<'a> {
             let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
         }
         if self.wait_for_exit(KILL_GRACE).is_none() {
-            return Err(stuck::remember(self.pid, self.claim));
+            return Err(stuck::remember(self.pid, self.claim, self.lease));
         }
         // As process 1 of a container we also inherit the worker's peers.
         let started = Instant::now();

@@ -264,6 +264,18 @@ section! {
         /// How long the driver may take to say who holds the GPUs.
         #[serde(with = "spelling::duration")]
         timeout: Duration = minutes(1),
+        /// Whether a running probe is killed when a job shows up. Off only to measure what that is worth.
+        yielding: bool = true,
+        /// How long a process that has started CUDA counts as a job although the driver does not list it.
+        #[serde(with = "spelling::duration")]
+        startup_grace: Duration = minutes(2),
+        /// Programs whose open device files are no sign of a job, as `ps -o comm` names them.
+        monitors: Vec<String> = ["nvidia-smi", "nv-hostengine", "dcgm-exporter"].map(String::from).into(),
+        /// The pause, or the pod as `namespace/name`, on whose behalf this process probes. Its GPUs count as free.
+        owner: Option<String> = None,
+        /// The resident host memory at which a worker is killed.
+        #[serde(with = "spelling::size")]
+        worker_memory: u64 = 8192 * MIB,
     }
 }
 

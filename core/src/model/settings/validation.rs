@@ -41,6 +41,8 @@ impl Settings {
         bytes("guard.idle_memory", guard.idle_memory, 0..=4096 * MIB)?;
         duration("guard.retry_interval", guard.retry_interval)?;
         duration("guard.timeout", guard.timeout)?;
+        duration("guard.startup_grace", guard.startup_grace)?;
+        bytes("guard.worker_memory", guard.worker_memory, 64 * MIB..=1024 * 1024 * MIB)?;
         count("baseline.samples", baseline.samples, 1..=1000)?;
         duration("baseline.learn_interval", baseline.learn_interval)?;
         count("baseline.confirmations", baseline.confirmations, 1..=1000)?;

@@ -5,10 +5,20 @@ use std::time::Duration;
 
 use super::{Action, Machine, Now};
 use crate::baseline::Need;
-use crate::model::{Cause, Probe, Reason, Snapshot, Status};
+use crate::model::{ALL, Cause, Probe, Reason, Snapshot, Status, devices_of};
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(in crate::monitor) struct Question {
+    /// None means all that are enabled.
+    pub probes: Vec<Probe>,
+    pub timeout: Duration,
+    /// Whose GPUs count as free until the answer.
+    pub owner: Option<String>,
+}
 
 pub(super) struct Check {
-    id: u64,
+    pub id: u64,
+    owner: Option<String>,
     probes: Vec<Probe>,
     pub deadline: Duration,
     /// Only a run that starts after the question can answer it.
@@ -37,32 +47,61 @@ impl Check {
 }
 
 impl Machine {
-    /// No probes means all that are enabled.
-    pub(super) fn begin_check(&mut self, id: u64, asked: Vec<Probe>, deadline: Duration) {
+    pub fn owners(&self) -> BTreeSet<String> {
+        self.checks.iter().filter_map(|check| check.owner.clone()).collect()
+    }
+
+    pub(super) fn begin_check(&mut self, id: u64, question: Question, now: Now) {
+        let Question { probes: asked, timeout, owner } = question;
+        let deadline = now.uptime.saturating_add(timeout);
         let is_wanted = |probe: &Probe| if asked.is_empty() { self.is_enabled(*probe) } else { asked.contains(probe) };
         let probes: Vec<_> = Probe::ALL.iter().copied().filter(is_wanted).collect();
         let unreported: BTreeSet<_> = probes.iter().copied().filter(|probe| self.is_enabled(*probe)).collect();
         self.hurry(&probes);
-        self.checks.push(Check { id, probes, deadline, unstarted: unreported.clone(), unreported });
+        self.checks.push(Check { id, owner, probes, deadline, unstarted: unreported.clone(), unreported });
     }
 
     pub(super) fn answer_checks(&mut self, now: Now) -> Vec<Action> {
         let (ready, waiting): (Vec<_>, _) = std::mem::take(&mut self.checks).into_iter().partition(|check| {
-            let is_settled = |probe: &Probe| !check.unreported.contains(probe) && !self.is_open(*probe);
+            let share = self.share_of(check);
+            let is_settled = |probe: &Probe| !check.unreported.contains(probe) && !self.is_open(*probe, &share);
             check.deadline <= now.uptime || check.probes.iter().all(is_settled)
         });
         self.checks = waiting;
         let answer = |check: Check| {
             // A check stands on what it saw itself, not on a recent result or an unconfirmed one.
-            let mut snapshot = self.snapshot_of(&check.probes, now, |probe, record| {
+            let share = self.share_of(&check);
+            let is_foreign = |device: &str| self.is_foreign(device, &share);
+            let mut snapshot = self.snapshot_of(&check.probes, now, |probe, target, record| {
+                // An owner of some GPUs is not asked to wait for the rest of the node.
+                let is_own = target != ALL && devices_of(target).all(|device| share.contains(&device));
+                let is_taken =
+                    record.reason.is_occupied() || matches!(record.reason, Reason::PortBusy | Reason::JobArrived);
+                let is_excused = !share.is_empty() && !is_own && is_taken || devices_of(target).any(is_foreign);
                 !check.unreported.contains(&probe)
-                    && record.reason == Reason::Measured
-                    && record.need() != Need::Confirming
+                    && (is_excused || record.reason == Reason::Measured && record.need() != Need::Confirming)
             });
+            snapshot.findings.retain(|finding| {
+                let mut devices = devices_of(&finding.device);
+                !devices_of(&finding.device).any(is_foreign) || devices.any(|device| share.contains(&device))
+            });
+            snapshot.status = Status::of(&snapshot.probes, &snapshot.findings);
             self.note_unmeasured(&check.probes, now, &mut snapshot);
             Action::AnswerCheck { id: check.id, snapshot: Box::new(snapshot) }
         };
         ready.into_iter().map(answer).collect()
+    }
+
+    /// The owner's GPUs, if they are only some of the node's.
+    fn share_of(&self, check: &Check) -> Vec<&str> {
+        let own = self.lent.iter().filter(|(_, owner)| Some(*owner) == check.owner.as_ref());
+        let own: Vec<_> = own.map(|(gpu, _)| gpu.as_str()).collect();
+        if own.len() < self.ledger.expected.gpus.len() { own } else { Vec::new() }
+    }
+
+    /// Whether it is a GPU outside an owner's share.
+    fn is_foreign(&self, device: &str, share: &[&str]) -> bool {
+        !share.is_empty() && !share.contains(&device) && self.ledger.expected.gpus.iter().any(|gpu| gpu == device)
     }
 
     /// What the reference has and this node has not measured keeps it from passing.
@@ -88,8 +127,12 @@ impl Machine {
     }
 
     /// Whether a verdict is still being confirmed, or the round has yet to give up its lock.
-    fn is_open(&self, probe: Probe) -> bool {
-        let is_confirming = self.ledger.planned(probe).any(|(_, record)| record.need() == Need::Confirming);
+    fn is_open(&self, probe: Probe, share: &[&str]) -> bool {
+        let mut own = self
+            .ledger
+            .planned(probe)
+            .filter(|(target, _)| !devices_of(target).any(|device| self.is_foreign(device, share)));
+        let is_confirming = own.any(|(_, record)| record.need() == Need::Confirming);
         self.is_enabled(probe) && (is_confirming || (!probe.is_passive() && self.round.is_some()))
     }
 }

@@ -1,17 +1,26 @@
 //! Every decision of the monitor, as a pure step from state and event to actions.
 
 mod checks;
+mod gaps;
+mod staleness;
 mod view;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::checks::Check;
+pub(super) use self::checks::Question;
+use self::gaps::Gaps;
+use self::staleness::Staleness;
 use super::schedule::{self, Order, Schedule};
 use crate::baseline::{BaselineEntry, Edit, Ledger, Need, Reference};
 use crate::diagnosis::{self, Sights};
 use crate::model::settings::Settings;
-use crate::model::{ALL, Outcome, Probe, ProbeReport, Reason, Snapshot, Storage, Survey, TargetReport, Timestamp};
+use crate::model::{
+    ALL, Outcome, Pause, Probe, ProbeReport, Reason, Snapshot, Storage, Survey, TargetReport, Timestamp,
+};
+
+const CLOCK_JUMP: Duration = Duration::from_secs(60);
 
 /// Schedules use the monotonic clock; only what is stored or shown uses the wall's.
 #[derive(Clone, Copy)]
@@ -24,7 +33,16 @@ pub(super) enum Event {
     Tick,
     Reported(ProbeReport),
     RoundEnded(Option<Box<Survey>>),
-    CheckAsked { id: u64, probes: Vec<Probe>, timeout: Duration },
+    /// Someone has let go of a GPU.
+    Released,
+    PausesChanged(Vec<Pause>),
+    CheckAsked {
+        id: u64,
+        question: Question,
+    },
+    CheckAbandoned {
+        id: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -60,6 +78,13 @@ pub(super) struct Machine {
     /// The passive probes in progress, with when each is overdue.
     observing: BTreeMap<Probe, Duration>,
     checks: Vec<Check>,
+    /// The owner of each GPU that the last survey found lent.
+    lent: BTreeMap<String, String>,
+    pauses: Vec<Pause>,
+    gaps: Gaps,
+    staleness: Staleness,
+    /// What the wall clock said at uptime zero, by the last look at it.
+    epoch: Option<Timestamp>,
     tallies: BTreeMap<Probe, Tally>,
     random: fastrand::Rng,
 }
@@ -84,6 +109,11 @@ impl Machine {
             round: None,
             observing: BTreeMap::new(),
             checks: Vec::new(),
+            lent: BTreeMap::new(),
+            pauses: Vec::new(),
+            gaps: Gaps::default(),
+            staleness: Staleness::default(),
+            epoch: None,
             tallies: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
         };
@@ -102,17 +132,19 @@ impl Machine {
     }
 
     pub fn step(&mut self, event: Event, now: Now) -> Vec<Action> {
+        self.follow_clock(now);
         match event {
             Event::Tick => self.fail_overdue_observers(now),
             Event::Reported(report) => self.take_report(report, now),
             Event::RoundEnded(survey) => {
-                survey.inspect(|survey| self.ledger.note_survey(survey));
                 let reports = self.round.take().unwrap_or_default();
                 self.reschedule(&reports, now);
+                survey.inspect(|survey| self.note_survey(survey, now));
             }
-            Event::CheckAsked { id, probes, timeout } => {
-                self.begin_check(id, probes, now.uptime.saturating_add(timeout))
-            }
+            Event::Released => self.note_release(now),
+            Event::PausesChanged(pauses) => self.pauses = pauses,
+            Event::CheckAsked { id, question } => self.begin_check(id, question, now),
+            Event::CheckAbandoned { id } => self.checks.retain(|check| check.id != id),
         }
         let mut actions = self.answer_checks(now);
         actions.extend(self.start_what_is_due(now));
@@ -135,6 +167,23 @@ impl Machine {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// After a jump every result seems old, so all are taken anew.
+    fn follow_clock(&mut self, now: Now) {
+        let epoch = Timestamp(now.wall.0 - now.uptime.as_secs_f64());
+        if self.epoch.replace(epoch).is_some_and(|old| old.distance(epoch) > CLOCK_JUMP) && self.mode == Mode::Periodic
+        {
+            self.hurry(Probe::ALL);
+        }
+    }
+
+    fn note_survey(&mut self, survey: &Survey, now: Now) {
+        self.ledger.note_survey(survey);
+        self.staleness.note(survey);
+        self.note_occupancy(survey, now);
+        let gpus = survey.gpus.iter().flatten();
+        self.lent = gpus.filter_map(|gpu| Some((gpu.address.clone(), gpu.lent_by.clone()?))).collect();
     }
 
     fn is_enabled(&self, probe: Probe) -> bool {
@@ -251,6 +300,9 @@ impl Machine {
             let due = ran.map(|(target, record)| {
                 let delay = match (self.mode, record.need()) {
                     (Mode::OnRequest, need) if need != Need::Confirming => Duration::MAX,
+                    (_, Need::Gap) => {
+                        schedule::delay(Need::Gap, *probe, &self.settings, chance).min(self.gaps.longest_wait(now))
+                    }
                     (_, need) => schedule::delay(need, *probe, &self.settings, chance),
                 };
                 (target.to_owned(), now.uptime.saturating_add(delay))

@@ -5,6 +5,7 @@ use crate::model::{Status, TargetReport, Verdict};
 struct Rig {
     machine: Machine,
     uptime: Duration,
+    epoch: f64,
     /// What each GPU gives: a value, or a reason for none.
     gpus: [Result<f64, Reason>; 2],
     runs: [usize; 2],
@@ -24,7 +25,7 @@ impl Rig {
         settings.probes.topology.enabled = false;
         settings.probes.kernel_log.enabled = false;
         let machine = Machine::new(settings, mode, ledger, 1);
-        Self { machine, uptime: Duration::ZERO, gpus: [Ok(100.0); 2], runs: [0; 2], answers: Vec::new() }
+        Self { machine, uptime: Duration::ZERO, epoch: 1e9, gpus: [Ok(100.0); 2], runs: [0; 2], answers: Vec::new() }
     }
 
     fn learned() -> Self {
@@ -35,7 +36,7 @@ impl Rig {
     }
 
     fn now(&self) -> Now {
-        Now { uptime: self.uptime, wall: Timestamp(1e9 + self.uptime.as_secs_f64()) }
+        Now { uptime: self.uptime, wall: Timestamp(self.epoch + self.uptime.as_secs_f64()) }
     }
 
     fn send(&mut self, event: Event) {
@@ -80,7 +81,8 @@ impl Rig {
     }
 
     fn ask(&mut self, timeout: u64) {
-        self.send(Event::CheckAsked { id: 0, probes: Vec::new(), timeout: Duration::from_secs(timeout) });
+        let question = Question { probes: Vec::new(), timeout: Duration::from_secs(timeout), owner: None };
+        self.send(Event::CheckAsked { id: 0, question });
     }
 
     fn answer(&self) -> Option<Status> {
@@ -204,4 +206,46 @@ fn a_passive_probe_that_blocks_is_reported_and_stalls_nothing_else() {
     assert_eq!(rig.pass(200), Status::Problem);
     let snapshot = rig.machine.snapshot(rig.now());
     assert_eq!([snapshot.probes[0].reason, snapshot.probes[1].reason], [Reason::Measured, Reason::Timeout]);
+}
+
+#[test]
+fn an_overdue_target_runs_when_a_job_ends_and_is_retried_quickly_while_its_memory_drains() {
+    let mut rig = Rig::learned();
+    rig.gpus[1] = Err(Reason::GpuBusy);
+    assert_eq!(rig.pass(3600), Status::Unknown);
+    rig.runs = [0; 2];
+    rig.send(Event::Released);
+    assert_eq!(rig.runs, [0, 1]);
+    rig.gpus[1] = Ok(100.0);
+    assert_eq!(rig.pass(1), Status::Healthy);
+
+    let runs = rig.runs;
+    rig.send(Event::Released);
+    assert_eq!(rig.runs, runs, "what is not overdue waits for its turn");
+}
+
+#[test]
+fn a_target_is_unmeasured_since_its_last_reading_or_since_it_was_first_seen() {
+    let mut rig = Rig::new(Mode::Periodic, Ledger::default());
+    rig.gpus[1] = Err(Reason::GpuBusy);
+    rig.pass(7200);
+    let targets = &rig.machine.snapshot(rig.now()).probes[0].targets;
+    let [free, busy] = [0, 1].map(|index| targets[index].unmeasured_since.unwrap().distance(rig.now().wall).as_secs());
+    assert!(free <= 330 && busy == 7200, "{free} {busy}");
+}
+
+#[test]
+fn a_clock_that_jumps_neither_stalls_probes_nor_moves_a_baseline_nor_makes_a_verdict() {
+    for jump in [-1e9, -3600.0, 3600.0, 1e9] {
+        let mut rig = Rig::learned();
+        rig.epoch += jump;
+        rig.send(Event::Tick);
+        assert_eq!(rig.pass(1), Status::Healthy);
+
+        rig.gpus[0] = Ok(50.0);
+        rig.epoch += jump / 2.0;
+        rig.send(Event::Tick);
+        assert_eq!([rig.pass(290), rig.pass(60)], [Status::Healthy, Status::Problem]);
+        assert_eq!(rig.machine.snapshot(rig.now()).probes[0].readings[0].baseline, Some(100.0));
+    }
 }

@@ -18,12 +18,13 @@ impl Machine {
     }
 
     pub fn snapshot(&self, now: Now) -> Snapshot {
-        self.snapshot_of(&self.settings.enabled_probes(), now, |probe, record| {
+        self.snapshot_of(&self.settings.enabled_probes(), now, |probe, _, record| {
             let timing = self.settings.timing(probe);
             let age = match self.tallies.get(&probe).and_then(|tally| tally.last_run) {
                 // A port that has just gone down is news, not a lack of it.
                 Some(last_run)
-                    if probe.is_passive() && !matches!(record.reason, Reason::Timeout | Reason::DriverMissing) =>
+                    if probe.is_passive()
+                        && !matches!(record.reason, Reason::Timeout | Reason::DriverMissing | Reason::Paused) =>
                 {
                     Some(now.uptime.saturating_sub(last_run))
                 }
@@ -37,12 +38,14 @@ impl Machine {
         &self,
         probes: &[Probe],
         now: Now,
-        is_fresh: impl Fn(Probe, &TargetRecord) -> bool,
+        is_fresh: impl Fn(Probe, &str, &TargetRecord) -> bool,
     ) -> Snapshot {
         let enabled: Vec<_> = probes.iter().copied().filter(|probe| self.is_enabled(*probe)).collect();
         let findings = self.evidence(now).findings(&enabled);
-        let probes: Vec<_> =
-            probes.iter().map(|probe| self.probe_status(*probe, |record| is_fresh(*probe, record))).collect();
+        let probes: Vec<_> = probes
+            .iter()
+            .map(|probe| self.probe_status(*probe, |target, record| is_fresh(*probe, target, record)))
+            .collect();
         Snapshot {
             status: Status::of(&probes, &findings),
             findings,
@@ -56,10 +59,12 @@ impl Machine {
             rdma_ports: shown(&enabled, Probe::RdmaPorts, &self.sights.ports),
             knem: self.sights.knem().filter(|_| enabled.contains(&Probe::Knem)),
             storage: self.storage.clone(),
+            pauses: self.pauses.clone(),
+            stale_driver: self.staleness.confirmed(),
         }
     }
 
-    fn probe_status(&self, probe: Probe, is_fresh: impl Fn(&TargetRecord) -> bool) -> ProbeStatus {
+    fn probe_status(&self, probe: Probe, is_fresh: impl Fn(&str, &TargetRecord) -> bool) -> ProbeStatus {
         let enabled = self.is_enabled(probe);
         let reason = if enabled { Reason::NotYetRun } else { Reason::Disabled };
         let never_run = TargetRecord { planned: true, reason, ..TargetRecord::default() };
@@ -80,7 +85,9 @@ impl Machine {
             probe,
             outcome: reason.outcome(),
             reason,
-            fresh: listed.iter().all(|(_, record)| record.reason.outcome() == Outcome::Unsupported || is_fresh(record)),
+            fresh: listed
+                .iter()
+                .all(|(target, record)| record.reason.outcome() == Outcome::Unsupported || is_fresh(target, record)),
             targets: listed.iter().map(|(target, record)| record.status(target)).collect(),
             readings: readings.collect(),
             runs,

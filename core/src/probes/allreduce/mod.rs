@@ -2,6 +2,7 @@
 
 mod rank;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -31,10 +32,20 @@ pub(super) fn plan(survey: &Survey, settings: &Settings) -> Result<Vec<Subject>,
     if gpus.len() == 1 && settings.probes.allreduce.ranks_per_gpu == 1 {
         return Err(Reason::SingleGpu.because("with one GPU an allreduce crosses no link"));
     }
-    let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.as_str()).collect();
-    let sees_all = survey.gpus_on_bus.iter().all(|address| addresses.contains(&address.as_str()));
-    let target = if sees_all { ALL.to_owned() } else { addresses.join("+") };
-    Ok(vec![Subject::new(target, Part::Gpus(gpus))])
+    let over = |gpus: Vec<Gpu>| {
+        let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.as_str()).collect();
+        let is_all = survey.gpus_on_bus.iter().all(|address| addresses.contains(&address.as_str()));
+        Subject::new(if is_all { ALL.to_owned() } else { addresses.join("+") }, Part::Gpus(gpus))
+    };
+    // An owner's share of the node is verified and gets no baseline: eight GPUs have 247 such sets.
+    let mut shares = BTreeMap::<_, Vec<_>>::new();
+    for gpu in gpus.iter().filter(|gpu| gpu.lent_by.is_some()) {
+        shares.entry(&gpu.lent_by).or_default().push(gpu.clone());
+    }
+    let shares = shares.into_values().filter(|share| (2..gpus.len()).contains(&share.len()));
+    Ok(std::iter::once(over(gpus.clone()))
+        .chain(shares.map(|share| Subject { follow_up: true, ..over(share) }))
+        .collect())
 }
 
 /// The node's NCCL configuration applies as it does to a job, but for what keeps the probe harmless.

@@ -47,6 +47,11 @@ impl Nvml {
         Ok(gpus)
     }
 
+    /// How many processes have a context on the GPU, this one included.
+    pub fn process_count(&self, address: &str) -> Option<usize> {
+        processes(&self.0.device_by_pci_bus_id(address).ok()?).ok()
+    }
+
     fn silent_gpu(&self, address: &str) -> Option<Gpu> {
         match self.0.device_by_pci_bus_id(address).and_then(|device| describe(&device)) {
             Ok(gpu) => Some(gpu),
@@ -67,12 +72,12 @@ fn address_of(pci: &nvml_wrapper::struct_wrappers::device::PciInfo) -> String {
 }
 
 fn describe(device: &Device) -> Result<Gpu, NvmlError> {
+    let (address, uuid, model) = (address_of(&device.pci_info()?), device.uuid()?, device.name()?);
     Ok(Gpu {
-        address: address_of(&device.pci_info()?),
-        uuid: text::one_line(&device.uuid()?),
-        model: text::one_line(&device.name()?),
-        pci: None,
+        index: device.index().ok(),
+        minor: device.minor_number().ok(),
         usage: usage(device),
+        ..Gpu::idle(address, text::one_line(&uuid), text::one_line(&model))
     })
 }
 

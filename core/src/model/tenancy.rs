@@ -1,0 +1,62 @@
+//! The signs of a job that come before the driver lists it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Timestamp, text};
+
+/// A named request to keep probes off some GPUs, or off the whole node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pause {
+    /// Whose it is. A second pause of the same name replaces the first.
+    pub name: String,
+    /// Indexes, UUIDs or PCI addresses. Empty for the whole node; so is one that no GPU answers to.
+    pub gpus: Vec<String>,
+    /// The driver is not even read, so that it can be unloaded or a GPU reset.
+    pub maintenance: bool,
+    /// When it ends by itself, if it does.
+    pub until: Option<Timestamp>,
+}
+
+impl Pause {
+    /// A pause of the whole node's active probes.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), gpus: Vec::new(), maintenance: false, until: None }
+    }
+}
+
+/// A GPU that a [`Scheduler`](crate::Scheduler) has given out.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Allocation {
+    pub(crate) owner: String,
+    pub(crate) gpu: String,
+}
+
+impl Allocation {
+    /// `gpu` is an index, a UUID or a PCI address. A name that no GPU answers to holds them all.
+    pub fn new(owner: &str, gpu: &str) -> Self {
+        Self { owner: text::one_line(owner), gpu: text::one_line(gpu) }
+    }
+}
+
+/// A process that has started CUDA on some GPUs, and may be about to fill them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Newcomer {
+    pub pid: u32,
+    pub name: String,
+    /// The `N` of each `/dev/nvidiaN`.
+    pub minors: BTreeSet<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Tenancy {
+    pub pauses: Vec<Pause>,
+    pub allocations: Vec<Allocation>,
+    /// Why the allocations are not known.
+    pub scheduler_error: Option<String>,
+    pub newcomers: Vec<Newcomer>,
+    /// Those who have asked for their own GPUs to be probed.
+    pub owners: BTreeSet<String>,
+}

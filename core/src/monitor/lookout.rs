@@ -1,0 +1,58 @@
+//! Watches for a job while a worker measures, and ends the worker at the first sign of one.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::tenants::Tenants;
+use crate::model::settings::Guard;
+use crate::model::{Obstacle, Reason};
+use crate::worker::Interrupt;
+
+/// A job's first allocation comes some 300 ms after it has started CUDA, and we take a third of that to leave.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// The kubelet limits how often it may be asked, and a container takes far longer than this to start.
+const ASK_SCHEDULER_EVERY: Duration = Duration::from_millis(200);
+
+/// Runs `work` under an interrupt that is raised as soon as `may_go_on` objects.
+pub(super) fn watching<T>(
+    tenants: &Tenants,
+    rules: &Guard,
+    stop: &Interrupt,
+    may_go_on: impl Fn() -> Result<(), Obstacle> + Sync,
+    work: impl FnOnce(&Interrupt) -> T,
+) -> Result<T, Obstacle> {
+    if !rules.yielding {
+        return Ok(work(stop));
+    }
+    let interrupt = stop.child().map_err(Obstacle::system("watch for jobs"))?;
+    let signs: [(Duration, &(dyn Fn() + Sync)); 3] = [
+        (LOOK_EVERY, &|| tenants.refresh_processes(rules.startup_grace)),
+        (LOOK_EVERY, &|| tenants.refresh_pauses()),
+        (ASK_SCHEDULER_EVERY, &|| tenants.refresh_allocations()),
+    ];
+    let watch = |period: Duration, refresh: &dyn Fn()| {
+        let mut rest = period;
+        while interrupt.sleep(rest).is_ok() {
+            let started = Instant::now();
+            refresh();
+            if let Err(objection) = may_go_on() {
+                interrupt.raise(as_arrival(objection));
+            }
+            // At most half a core, however many processes there are.
+            rest = period.max(started.elapsed());
+        }
+    };
+    thread::scope(|scope| {
+        let spawn = |(period, refresh)| {
+            let thread = thread::Builder::new().name("linkpulse-look".to_owned());
+            thread.spawn_scoped(scope, move || watch(period, refresh as &(dyn Fn() + Sync))).map(drop)
+        };
+        let result = signs.into_iter().try_for_each(spawn).map(|()| work(&interrupt));
+        interrupt.raise(Reason::Stopped.because("the work is done"));
+        result.map_err(Obstacle::system("watch for jobs"))
+    })
+}
+
+pub(super) fn as_arrival(objection: Obstacle) -> Obstacle {
+    if objection.reason.is_occupied() { Reason::JobArrived.because(objection.detail) } else { objection }
+}

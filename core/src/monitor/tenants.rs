@@ -1,0 +1,132 @@
+//! Keeps track of pauses, allocations and processes. Each is refreshed alone, so that a slow one delays no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::model::settings::Settings;
+use crate::model::{Newcomer, Obstacle, Reason, Tenancy};
+use crate::probes::holders::{self, Holder};
+use crate::store::{Lease, Moment, Purpose, StateDir};
+use crate::worker::{Scheduler, Workers};
+
+#[derive(Clone)]
+pub(super) struct Tenants {
+    settings: Arc<Settings>,
+    scheduler: Option<Arc<dyn Scheduler>>,
+    dir: StateDir,
+    known: Arc<Mutex<Known>>,
+}
+
+#[derive(Default)]
+struct Known {
+    tenancy: Tenancy,
+    /// With the time until which each counts as a job by its files alone.
+    holders: BTreeMap<u32, (Holder, Instant)>,
+    departures: u64,
+}
+
+impl Tenants {
+    pub fn new(workers: &Workers, settings: &Settings) -> Self {
+        let tenants = Self {
+            settings: Arc::new(settings.clone()),
+            scheduler: workers.scheduler.clone(),
+            dir: StateDir::locate(&settings.state),
+            known: Arc::default(),
+        };
+        tenants.set_owners(BTreeSet::new());
+        tenants
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn dir(&self) -> &StateDir {
+        &self.dir
+    }
+
+    pub fn tenancy(&self) -> Tenancy {
+        let (known, now) = (self.known(), Instant::now());
+        let newcomers = known.holders.iter().filter(|(_, (_, until))| *until > now).map(|(pid, (holder, _))| {
+            Newcomer { pid: *pid, name: holder.name.clone(), minors: holder.files.keys().copied().collect() }
+        });
+        Tenancy { newcomers: newcomers.collect(), ..known.tenancy.clone() }
+    }
+
+    /// Rises whenever someone has let go of a GPU.
+    pub fn departures(&self) -> u64 {
+        self.known().departures
+    }
+
+    /// Whether a process that counts as a job will stop doing so within `time`.
+    pub fn settles_within(&self, time: Duration) -> bool {
+        let now = Instant::now();
+        self.known().holders.values().any(|(_, until)| *until > now && *until <= now + time)
+    }
+
+    /// Beside the one that the settings name.
+    pub fn set_owners(&self, mut owners: BTreeSet<String>) {
+        owners.extend(self.settings.guard.owner.clone());
+        self.known().tenancy.owners = owners;
+    }
+
+    pub fn refresh_pauses(&self) {
+        let pauses = self.dir.pauses(&Moment::now(&self.settings));
+        let mut known = self.known();
+        known.departures += u64::from(known.tenancy.pauses.iter().any(|old| !pauses.contains(old)));
+        known.tenancy.pauses = pauses;
+    }
+
+    pub fn refresh_allocations(&self) {
+        let Some(answer) = self.scheduler.as_ref().map(|scheduler| scheduler.allocations()) else { return };
+        let Known { tenancy, departures, .. } = &mut *self.known();
+        match answer {
+            Ok(allocations) => {
+                let is_freed = tenancy.allocations.iter().any(|old| !allocations.contains(old));
+                *departures += u64::from(is_freed | tenancy.scheduler_error.take().is_some());
+                tenancy.allocations = allocations;
+            }
+            Err(error) => tenancy.scheduler_error = Some(error),
+        }
+    }
+
+    /// A young process counts as a job, and so does, for `grace`, one that has opened more files since last time.
+    pub fn refresh_processes(&self, grace: Duration) {
+        let (found, now) = (holders::scan(&self.settings), Instant::now());
+        let mut known = self.known();
+        let before = std::mem::take(&mut known.holders);
+        known.departures += u64::from(before.keys().any(|pid| !found.contains_key(pid)));
+        for (pid, holder) in found {
+            let old = before.get(&pid);
+            let has_risen = |(minor, count)| old.is_none_or(|(old, _)| old.files.get(minor) < Some(count));
+            let mut until = now + self.settings.guard.startup_grace.saturating_sub(holder.age);
+            until = until.max(if holder.files.iter().any(has_risen) { now + grace } else { now });
+            until = until.max(old.map_or(now, |(_, until)| *until));
+            known.holders.insert(pid, (holder, if self.settings.guard.yielding { until } else { now }));
+        }
+    }
+
+    /// Far cheaper than a scan, which is why it can run beside a job.
+    pub fn forget_ended_processes(&self) {
+        let holders = self.known().holders.clone();
+        for (pid, _) in holders.iter().filter(|(_, (holder, _))| !holder.is_still_there()) {
+            let mut known = self.known();
+            known.holders.remove(pid);
+            known.departures += 1;
+        }
+    }
+
+    /// The lease comes before the look at the pauses, and `pause` looks at the leases after it has
+    /// written. So at least one of the two sees the other.
+    pub fn lease(&self, purpose: &Purpose) -> Result<Option<Lease>, Obstacle> {
+        let lease = self.dir.lease(purpose);
+        self.refresh_pauses();
+        let known = self.known();
+        let mut pauses = known.tenancy.pauses.iter();
+        match pauses.find(|pause| pause.maintenance && !known.tenancy.owners.contains(&pause.name)) {
+            Some(pause) => Err(Reason::Paused.because(format_args!("paused for maintenance by {}", pause.name))),
+            None => Ok(lease),
+        }
+    }
+}

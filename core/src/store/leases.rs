@@ -1,0 +1,115 @@
+//! Which workers are alive, told in a way that crosses processes and PID namespaces.
+//!
+//! A lease is a locked file. The worker shares the lock, so it lasts until both the worker and its
+//! parent have let go, whichever of them is killed.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::StateDir;
+use crate::model::Gpu;
+use crate::sys::sysfs;
+
+const PREFIX: &str = "worker-";
+const MAX_BYTES: u64 = 1 << 20;
+
+/// What a worker is there for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Purpose {
+    /// The devices that it opens to move data. Empty if it only reads the driver.
+    pub devices: Vec<String>,
+    /// The GPUs on which it would be in a job's way.
+    pub watched: Vec<String>,
+    /// Every GPU, so that a reader without NVML can tell what a name stands for.
+    pub node: Vec<Gpu>,
+}
+
+pub(crate) struct Lease {
+    file: File,
+    path: PathBuf,
+    purpose: Purpose,
+}
+
+impl Lease {
+    /// For a worker that is stuck on these devices, and will never get to the others.
+    pub fn narrow_to(&self, devices: &[String]) {
+        let watched = self.purpose.watched.iter().filter(|gpu| devices.contains(gpu)).cloned().collect();
+        self.write(&Purpose { devices: devices.to_vec(), watched, node: self.purpose.node.clone() });
+    }
+
+    /// On a full disk the lease still tells that there is a worker.
+    fn write(&self, purpose: &Purpose) {
+        let bytes = serde_json::to_vec(purpose).unwrap_or_default();
+        let _ = self.file.write_all_at(&bytes, 0).and_then(|()| self.file.set_len(bytes.len() as u64));
+    }
+}
+
+impl AsFd for Lease {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl StateDir {
+    /// `None` where the directory cannot be written.
+    pub fn lease(&self, purpose: &Purpose) -> Option<Lease> {
+        let take = || -> io::Result<Lease> {
+            self.create()?;
+            loop {
+                let path = self.private().join(format!("{PREFIX}{:016x}", fastrand::u64(..)));
+                let lease = Lease { file: File::create_new(&path)?, path, purpose: purpose.clone() };
+                lease.file.lock()?;
+                // Until it was locked, a reader could take it for a dead worker's and remove it.
+                if lease.path.exists() {
+                    lease.write(purpose);
+                    return Ok(lease);
+                }
+            }
+        };
+        take().ok()
+    }
+
+    /// The live workers by a name of their own, each with its purpose where that can be read.
+    pub fn leases(&self) -> Vec<(String, Option<Purpose>)> {
+        let names = sysfs::names(self.private()).into_iter().filter(|name| name.starts_with(PREFIX));
+        let live = names.filter_map(|name| {
+            let path = self.private().join(&name);
+            let file = File::open(&path).ok()?;
+            if file.try_lock_shared().is_ok() {
+                let _ = fs::remove_file(path);
+                return None;
+            }
+            let mut bytes = Vec::new();
+            let _ = file.take(MAX_BYTES).read_to_end(&mut bytes);
+            Some((name, serde_json::from_slice(&bytes).ok()))
+        });
+        live.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_is_listed_while_it_is_locked_and_a_dead_one_is_swept_up() {
+        let (_keep, dir) = crate::store::tests::dir();
+        let lease = dir.lease(&Purpose { devices: vec!["a".to_owned()], ..Purpose::default() }).unwrap();
+        fs::write(dir.private().join("worker-dead"), "").unwrap();
+        let [(_, Some(purpose))] = &dir.leases()[..] else { panic!() };
+        assert_eq!(purpose.devices, ["a"]);
+        drop(lease);
+        assert_eq!(sysfs::names(dir.private()), [""; 0]);
+    }
+}
