@@ -8,6 +8,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use linkpulse_core::{Measure, Probe};
 
+const DEFAULT_PAUSE: &str = "manual";
+
 /// Probes a GPU node's interconnect, and tells you when it is slower than it used to be.
 #[derive(Parser)]
 #[command(version, max_term_width = 110)]
@@ -29,6 +31,17 @@ pub enum Command {
     /// Show, pin or forget baselines, with the exporter running or not
     #[command(subcommand)]
     Baseline(Baseline),
+    /// Keep probes off the GPUs, with the exporter running or not. Exits 0 once they are free, 1 if not in time
+    Pause(Pause),
+    /// End a pause
+    Resume {
+        /// The pause to end
+        #[arg(long, default_value = DEFAULT_PAUSE)]
+        name: String,
+        /// End every pause
+        #[arg(long, conflicts_with = "name")]
+        all: bool,
+    },
     /// Show how GPUs and adapters are connected
     Topo {
         /// Read our JSON, a saved `nvidia-smi topo -m` or NCCL's topology XML; `-` is standard input
@@ -85,6 +98,32 @@ pub struct Check {
     pub reference: Option<PathBuf>,
     #[command(flatten)]
     pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Pause {
+    /// Whose it is, such as a job's id. Probes wait until every pause has ended
+    #[arg(long, default_value = DEFAULT_PAUSE)]
+    pub name: String,
+    /// Only these GPUs, by index, UUID or PCI address; the whole node if left out or empty
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub gpus: Vec<String>,
+    /// Also stop reading the driver, so that it can be unloaded or a GPU reset
+    #[arg(long, conflicts_with = "gpus")]
+    pub maintenance: bool,
+    /// When it ends by itself, or `never`
+    #[arg(long = "for", value_name = "DURATION", default_value = "1d", value_parser = lifetime)]
+    pub lasting: Lifetime,
+    /// How long to wait for a running probe to let go
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = linkpulse_core::settings::parse_duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct Lifetime(pub Option<Duration>);
+
+fn lifetime(text: &str) -> Result<Lifetime, &'static str> {
+    (text != "never").then(|| linkpulse_core::settings::parse_duration(text)).transpose().map(Lifetime)
 }
 
 #[derive(Subcommand)]
@@ -149,6 +188,12 @@ pub struct SettingFlags {
     /// Where the exporter listens [default: :19400]
     #[arg(long = "web.listen-address", value_name = "ADDRESS", global = true)]
     pub listen_address: Option<String>,
+    /// TLS and basic authentication, in the format of other Prometheus exporters
+    #[arg(long = "web.config.file", value_name = "FILE", global = true)]
+    web_config_file: Option<String>,
+    /// Probe on behalf of this pause, or this pod as NAMESPACE/NAME: its GPUs count as free
+    #[arg(long = "guard.owner", value_name = "NAME", global = true)]
+    owner: Option<String>,
     /// Where baselines are kept [default: /var/lib/linkpulse for root, else ~/.local/state/linkpulse]
     #[arg(long = "state.dir", value_name = "DIR", global = true)]
     pub state_dir: Option<String>,
@@ -174,6 +219,8 @@ impl SettingFlags {
     pub fn given(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let all = [
             ("web.listen-address", &self.listen_address),
+            ("web.config.file", &self.web_config_file),
+            ("guard.owner", &self.owner),
             ("state.dir", &self.state_dir),
             ("path.sysfs", &self.sysfs),
             ("path.procfs", &self.procfs),

@@ -8,6 +8,8 @@ mod commands;
 mod config;
 mod http;
 mod input;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod logging;
 mod render;
 
@@ -22,4 +24,11 @@ fn main() -> ExitCode {
         // Never 1, which says that the node has a problem.
         commands::exit_code(linkpulse_core::Status::Unknown)
     })
+}
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(19400);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

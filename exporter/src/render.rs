@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use linkpulse_core::{
-    BaselineEntry, Difference, Finding, Outcome, ProbeStatus, RdmaPort, Reading, Snapshot, Status, TargetStatus,
+    BaselineEntry, Difference, Finding, Outcome, Pause, ProbeStatus, RdmaPort, Reading, Snapshot, Status, TargetStatus,
     Timestamp, Verdict,
 };
 
@@ -28,6 +28,8 @@ pub fn snapshot(snapshot: &Snapshot) -> String {
     ));
 
     parts.push(differences(&snapshot.drift));
+    parts.extend(snapshot.pauses.iter().map(pause));
+    parts.extend(snapshot.stale_driver.iter().map(|why| format!("The driver cannot be reached any more: {why}")));
     parts.extend(snapshot.storage.error.iter().map(|error| format!("Baselines are not stored: {error}")));
     if snapshot.storage.damaged_files > 0 {
         parts.push("A damaged state file was set aside in the state directory.".to_owned());
@@ -67,6 +69,16 @@ fn finding(finding: &Finding) -> String {
         .map(|(name, value)| value.as_ref().map(|value| format!(", {name} {value}")));
     let part: String = part.into_iter().flatten().collect();
     format!("{level}: {cause} on {device}{part}, first seen {} ago\n  {evidence}\n  {action}", age(*first_seen))
+}
+
+fn pause(pause: &Pause) -> String {
+    let what = match pause.gpus.join(", ") {
+        _ if pause.maintenance => "the node, for maintenance".to_owned(),
+        gpus if gpus.is_empty() => "the node".to_owned(),
+        gpus => format!("GPU {gpus}"),
+    };
+    let end = pause.until.map_or("until it is resumed".to_owned(), |until| format!("for another {}", age(until)));
+    format!("Pause {} holds {what}, {end}.", pause.name)
 }
 
 fn reading_row(probe: &ProbeStatus, reading: &Reading) -> [String; 8] {

@@ -4,6 +4,7 @@ mod baseline;
 mod check;
 mod doctor;
 mod knem;
+mod pause;
 mod serve;
 mod status;
 mod topo;
@@ -23,11 +24,18 @@ pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
     if matches!(command, Command::Serve) || config.log != Default::default() {
         logging::start(&config.log);
     }
+    #[cfg(feature = "kubernetes")]
+    let workers = match config.kubelet.enabled {
+        true => workers.deferring_to(crate::kubernetes::PodResources::new(config.kubelet.clone())),
+        false => workers,
+    };
     match command {
         Command::Serve => serve::run(config, workers),
         Command::Check(arguments) => check::run(config, &workers, &arguments),
         Command::Status(output) => report(&status::fetch(config, &cli.flags)?, &output),
         Command::Baseline(action) => baseline::run(config, &workers, action),
+        Command::Pause(arguments) => pause::pause(config, &arguments),
+        Command::Resume { name, all } => pause::resume(config, (!all).then_some(&name)),
         Command::Topo { from, output, action } => topo::run(config, &workers, from, &output, action),
         Command::Doctor(output) => doctor::run(&config, &workers, &output),
         Command::Knem { command } => knem::run(config, &command),

@@ -13,6 +13,7 @@ pub fn fetch(config: Config, flags: &SettingFlags) -> anyhow::Result<Snapshot> {
         snapshot.context("no exporter is running on the state directory; `linkpulse check` needs none")
     };
     let by_http = || {
+        anyhow::ensure!(config.web.config.file.is_none(), "with web.config.file, status needs the state directory");
         let snapshot = http::fetch_status(address);
         snapshot.with_context(|| format!("no exporter answers at {address}; `linkpulse check` needs none"))
     };

@@ -10,7 +10,7 @@ const MAX_BYTES: u64 = 256 << 10;
 /// This also bounds the nesting that the parsers must recurse through.
 const MAX_LINE_BYTES: usize = 2048;
 
-pub(super) fn read(path: &Path) -> anyhow::Result<Value> {
+pub fn read(path: &Path) -> anyhow::Result<Value> {
     let text = crate::input::read_text(path, MAX_BYTES)?;
     // Pasted from a chat or a ticket. Blank lines keep the numbers in errors right.
     let text: Vec<_> = text.lines().map(|line| if line.starts_with("```") { "" } else { line }).collect();

@@ -1,10 +1,12 @@
 //! Settings from a file, the environment and flags, each overriding the one before.
 
 mod address;
-mod file;
+pub mod file;
 mod layers;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
 
 pub use address::ListenAddress;
 use linkpulse_core::Settings;
@@ -21,6 +23,7 @@ const PREFIX: &str = "LINKPULSE_";
 pub struct Config {
     pub web: Web,
     pub log: Log,
+    pub kubelet: Kubelet,
     #[serde(flatten)]
     pub core: Settings,
 }
@@ -29,6 +32,52 @@ pub struct Config {
 #[serde(default)]
 pub struct Web {
     pub listen_address: ListenAddress,
+    pub config: WebConfig,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WebConfig {
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kubelet {
+    pub enabled: bool,
+    pub socket: PathBuf,
+    pub resources: Vec<String>,
+    pub restart_grace: Span,
+}
+
+impl Default for Kubelet {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            socket: "/var/lib/kubelet/pod-resources/kubelet.sock".into(),
+            resources: ["nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu"].map(String::from).into(),
+            restart_grace: Span(Duration::from_secs(30)),
+        }
+    }
+}
+
+/// A duration as settings spell it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "String")]
+pub struct Span(pub Duration);
+
+impl TryFrom<Value> for Span {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        linkpulse_core::settings::parse_duration(value.as_str().unwrap_or(&value.to_string())).map(Self)
+    }
+}
+
+impl From<Span> for String {
+    fn from(span: Span) -> Self {
+        humantime::format_duration(span.0).to_string()
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]

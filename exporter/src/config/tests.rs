@@ -103,3 +103,15 @@ fn the_manual_gives_every_setting_with_its_default() {
     documented.sort();
     assert_eq!(documented, expected);
 }
+
+proptest::proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_damaged_file_is_valid_or_refused_by_name(name in "a[.]yaml|a[.]toml|a", at in 0..YAML.len(), junk in "[\\PC\n\t]{0,9}|[-&*!|>%@:\\[{]{1,4}") {
+        match load(&name, [&YAML[..at], &junk, &YAML[at..]].concat(), &[], &[]) {
+            Ok(config) => proptest::prop_assert!(config.core.validate().is_ok()),
+            Err(error) => proptest::prop_assert!(error.contains("FILE"), "{error}"),
+        }
+    }
+}

@@ -8,14 +8,15 @@ use hyper::body::Bytes;
 use hyper::header::{
     ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS,
 };
-use hyper::{HeaderMap, Method, Request, StatusCode};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Method, StatusCode};
 use linkpulse_core::prometheus::{Registry, TextEncoder};
 use linkpulse_core::{Collector, Snapshot};
 
-type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<Full<Bytes>>;
 
 pub const STATUS_PATH: &str = "/api/v1/status";
-const TEXT: &str = "text/plain; charset=utf-8";
+pub const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub struct Routes {
@@ -38,15 +39,15 @@ impl Routes {
         Ok(Self { collector, registry, last_scrape: Mutex::new(None) })
     }
 
-    pub fn answer<B>(&self, request: &Request<B>) -> Response {
-        if ![Method::GET, Method::HEAD].contains(request.method()) {
+    pub fn answer(&self, request: &Parts) -> Response {
+        if ![Method::GET, Method::HEAD].contains(&request.method) {
             let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "This interface is read-only.\n");
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return response;
         }
         let ok = |content_type, body: String| Ok(respond(StatusCode::OK, content_type, body));
-        let answered = match request.uri().path() {
-            "/metrics" => self.metrics(accepts_gzip(request.headers())),
+        let answered = match request.uri.path() {
+            "/metrics" => self.metrics(accepts_gzip(&request.headers)),
             // Neither depends on a device: a sick node is exactly when the exporter must stay up and be scraped.
             "/-/healthy" => ok(TEXT, "Healthy.\n".to_owned()),
             "/-/ready" => ok(TEXT, "Ready.\n".to_owned()),
@@ -97,7 +98,7 @@ fn accepts_gzip(headers: &HeaderMap) -> bool {
     })
 }
 
-fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

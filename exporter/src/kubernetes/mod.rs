@@ -1,0 +1,6 @@
+//! What the exporter knows of Kubernetes. The library knows nothing of it.
+
+mod kubelet;
+mod pod_resources;
+
+pub use kubelet::PodResources;
