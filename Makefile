@@ -1,4 +1,4 @@
-.PHONY: run build test test-lab lint bench-baseline bench-rdma build-tools
+.PHONY: run build test test-lab lint bench-baseline bench-rdma bench-gaps soak build-tools
 
 ## Builds the exporter and runs it. Flags go in ARGS.
 run: build
@@ -10,7 +10,7 @@ build: build-tools
 ## Unit tests, and the simulated node with a real Prometheus and Alertmanager.
 test: build-tools
 	tests/tools/unpack prometheus prometheus-alertmanager prometheus-node-exporter
-	cargo test --workspace --locked -- --include-ignored --skip simulation::full --skip real_gpu
+	cargo test --workspace --locked -- --include-ignored --skip ::full --skip real_gpu
 
 IN_GUEST = cargo test --release --locked -p linkpulse --test lab \
 	--config "target.'cfg(all())'.runner = '$(CURDIR)/tests/lab/vm'" -- --test-threads=1
@@ -33,6 +33,14 @@ lint: build-tools target/tools/python/bin/ruff
 ## The baseline rules against thousands of simulated node-months.
 bench-baseline: build-tools
 	cargo test --release --locked -p linkpulse-core --lib simulation::full -- --ignored --nocapture
+
+## Months of jobs replayed through the scheduler.
+bench-gaps: build-tools
+	cargo test --release --locked -p linkpulse-core --lib replay::full -- --ignored --nocapture
+
+## 10,000 probe runs and 100,000 scrapes on the simulated node.
+soak: build-tools
+	cargo test --release --locked -p linkpulse --test e2e full_soak -- --ignored --nocapture
 
 ## rdma_loopback beside ib_write_bw, on Soft-RoCE in the guest.
 bench-rdma: build-tools

@@ -52,6 +52,7 @@ fn mig_exclusive_mode_and_a_driver_that_will_not_say_are_skipped() {
 #[test]
 fn a_sample_is_discarded_if_a_job_came_during_the_run() {
     let mut node = h100();
+    node.set("guard.yielding", false);
     node.change(|scenario| scenario.trap("ncclGroupEnd", None, Effect::Hang));
     let mut command = node.command(LINKPULSE);
     let checking = std::thread::spawn(move || finish(command.args(["check", "--json", "--probe", "allreduce"])));
@@ -87,6 +88,7 @@ fn two_processes_on_one_state_directory_do_not_probe_at_once() {
 #[test]
 fn after_a_hang_the_remaining_gpus_face_the_guard_again() {
     let mut node = hurried(&["pcie"]);
+    node.set("guard.yielding", false);
     node.set("probes.pcie.timeout", "3s").set("probes.pcie.period", "1h").set("baseline.confirm_interval", "1h");
     node.change(|scenario| scenario.trap("cuMemAlloc_v2", Some(0), Effect::Hang));
     let exporter = Exporter::start(&node);

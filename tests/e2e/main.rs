@@ -3,11 +3,17 @@
 mod alerting;
 mod baselines;
 mod diagnosis;
+mod door;
+mod endurance;
 mod exporter;
 mod guard;
 mod knem;
+mod kubelet;
+mod pauses;
 mod probes;
 mod rdma;
+mod state;
 mod support;
 mod topology;
 mod workers;
+mod yielding;

@@ -104,3 +104,88 @@ fn a_check_ends_at_its_timeout_and_cannot_tell() {
     assert_eq!(run(&node, "check --timeout 2s").code, 2);
     assert!(node.traced("hanging").iter().all(|worker| !is_running(worker)));
 }
+
+#[test]
+fn whatever_a_worker_does_scrapes_answer_and_the_fault_is_exported() {
+    for (effect, reason, detail) in [
+        (Effect::Crash, "crashed", "died of signal 6"),
+        (Effect::Chatter(u32::MAX), "worker_broken", "wrote over 256 MiB"),
+        (Effect::Leak, "memory_limit", "outgrew guard.worker_memory, 100 MiB"),
+    ] {
+        let mut node = hurried(&["allreduce"]);
+        node.set("guard.worker_memory", "100MiB");
+        node.change(|scenario| scenario.trap("ncclGroupEnd", None, effect));
+        let exporter = Exporter::start(&node);
+        exporter.wait_for_value(r#"finding{cause="probe_failing",device="all",level="fault"}"#, 1.0);
+        let outcome =
+            format!(r#"probe_last_outcome{{outcome="failed",probe="allreduce",reason="{reason}",target="all"}}"#);
+        assert_eq!((exporter.metric(&outcome), exporter.get("/-/healthy").status), (Some(1.0), 200));
+        assert_has(&exporter.wait_for_reason(reason)["detail"], detail);
+    }
+}
+
+#[test]
+fn a_worker_that_cannot_be_killed_is_reported_and_is_the_only_one_on_its_gpu_even_after_a_restart() {
+    let mut node = hurried(&["pcie"]);
+    node.set("probes.pcie.timeout", "2s");
+    node.change(|scenario| scenario.trap("cuMemAlloc_v2", Some(0), Effect::Unkillable));
+    let opened_first = |node: &Node| node.traced("opened").iter().filter(|gpu| *gpu == "0").count();
+    for _ in 0..2 {
+        let exporter = Exporter::start(&node);
+        exporter.wait_for_value(r#"probe_failing{probe="pcie",target="0000:1a:00.0"}"#, 1.0);
+        wait_until("a run", || exporter.runs("pcie", "failed") > 0.0);
+        let targets = exporter.status()["probes"][0]["targets"].take();
+        assert_eq!([&targets[0]["reason"], &targets[7]["reason"]], ["worker_stuck", "measured"]);
+        assert_eq!(opened_first(&node), 1);
+        exporter.stop();
+    }
+    assert_eq!([0, 7].map(|gpu| run(&node, &format!("pause --gpus {gpu} --timeout 100ms")).code), [1, 0]);
+    run(&node, "resume");
+
+    node.change(|scenario| scenario.traps.clear());
+    std::fs::write(node.path(linkpulse_sim::RELEASE_FILE), "").unwrap();
+    Exporter::start(&node).wait_for_reason("measured");
+}
+
+#[test]
+fn a_blocked_sysfs_read_stalls_only_its_own_probe() {
+    let mut node = hurried(&["allreduce", "gpu_links"]);
+    node.set("probes.gpu_links.timeout", "500ms");
+    let counter = node.path("sys/bus/pci/devices/0000:1a:00.0/aer_dev_correctable");
+    std::fs::remove_file(&counter).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &counter, rustix::fs::Mode::RWXU).unwrap();
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"probe_failing{probe="gpu_links",target="all"}"#, 1.0);
+    exporter.wait_for_more_runs("allreduce", "ok", 2);
+}
+
+fn upgrade_the_driver(node: &mut Node, exporter: &Exporter) {
+    exporter.wait_for_reason("measured");
+    node.change(|scenario| (scenario.driver, scenario.driver_version) = (Driver::Mismatched, "590.1".into()));
+}
+
+#[test]
+fn on_a_host_a_driver_that_is_upgraded_is_followed() {
+    let mut node = hurried(&["allreduce"]);
+    let exporter = Exporter::start(&node);
+    upgrade_the_driver(&mut node, &exporter);
+    exporter.wait_for_value("driver_stale", 1.0);
+    node.change(|scenario| scenario.driver = Driver::Loaded);
+    exporter.wait_for_value("driver_stale", 0.0);
+    assert_eq!(exporter.status()["node"]["driver_version"], "590.1");
+}
+
+#[test]
+fn a_container_whose_libraries_went_stale_says_so_and_exits_once() {
+    let mut node = hurried(&["allreduce"]);
+    let in_container =
+        |node: &Node| Exporter::launch(node, node.command(LINKPULSE).env("NVIDIA_VISIBLE_DEVICES", "all"));
+    let mut exporter = in_container(&node);
+    upgrade_the_driver(&mut node, &exporter);
+    assert_eq!(wait_for("the exit", || exporter.process.0.try_wait().unwrap()).code(), Some(75));
+    assert_has(json!(exporter.log()), "have gone stale: driver 590.1 is loaded");
+
+    let exporter = in_container(&node);
+    exporter.wait_for_more_runs("allreduce", "skipped", 5);
+    assert_eq!(exporter.metric("driver_stale"), Some(0.0));
+}

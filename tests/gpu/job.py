@@ -1,4 +1,4 @@
-"""Stand-ins for other people's programs, on the CUDA driver alone."""
+"""Stand-ins for other people's programs."""
 
 import ctypes
 import statistics
@@ -51,5 +51,44 @@ def pinned_copy():
         print(size / statistics.median(seconds))
 
 
+def greedy():
+    """At a line on standard input, starts CUDA and at once takes 98% of the card."""
+    print("loaded", flush=True)
+    sys.stdin.readline()
+    start()
+    total = c_size_t()
+    call("cuDeviceTotalMem_v2", byref(total), 0)
+    allocate(int(total.value * 0.98))
+
+
+def greedy_torch():
+    import torch
+
+    print("loaded", flush=True)
+    sys.stdin.readline()
+    torch.empty(int(torch.cuda.get_device_properties(0).total_memory * 0.98), dtype=torch.uint8, device="cuda")
+
+
+def multiply():
+    """At each line on standard input, prints the matrix products a second of the next five seconds."""
+    import torch
+
+    matrix = torch.ones(4096, 4096, dtype=torch.bfloat16, device="cuda")
+
+    def rate():
+        started, count = time.perf_counter(), 0
+        while time.perf_counter() - started < 5:
+            for _ in range(20):
+                torch.mm(matrix, matrix)
+            torch.cuda.synchronize()
+            count += 20
+        return count / (time.perf_counter() - started)
+
+    rate()
+    print("warm", flush=True)
+    for _ in sys.stdin:
+        print(rate(), flush=True)
+
+
 if __name__ == "__main__":
-    {"hold": hold, "pinned-copy": pinned_copy}[sys.argv[1]]()
+    {job.__name__.replace("_", "-"): job for job in (hold, pinned_copy, greedy, greedy_torch, multiply)}[sys.argv[1]]()

@@ -59,6 +59,12 @@ impl Exporter {
         wait_until(&format!("{series} to be {value}"), || self.metric(series) == Some(value));
     }
 
+    /// The first probe's first target, once it has ended for this reason.
+    #[track_caller]
+    pub fn wait_for_reason(&self, reason: &str) -> Value {
+        wait_for(reason, || Some(self.status()["probes"][0]["targets"][0].take()).filter(|it| it["reason"] == reason))
+    }
+
     pub fn runs(&self, probe: &str, outcome: &str) -> f64 {
         self.metric(&format!(r#"probe_runs_total{{outcome="{outcome}",probe="{probe}"}}"#)).unwrap()
     }

@@ -1,4 +1,5 @@
 mod exporter;
+mod kubelet;
 mod monitoring;
 
 use std::io::Read;
@@ -6,7 +7,8 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 pub use exporter::Exporter;
-pub use linkpulse_sim::{Driver, Effect, Job, Node, Scenario};
+pub use kubelet::{Kubelet, Pod};
+pub use linkpulse_sim::{Driver, Effect, Job, Node, Opener, Scenario};
 pub use monitoring::{Monitoring, ROOT, serve, tool};
 use rustix::process::{Pid, Signal};
 pub use serde_json::{Value, json};
@@ -54,6 +56,20 @@ pub fn on_request() -> Node {
     });
     node.log(9000, "Linux version 6.8");
     node
+}
+
+/// A node whose one probe hangs on its way until it is killed, and is tried again only when a job ends.
+pub fn stalling(probe: &str) -> Node {
+    let mut node = hurried(&[probe]);
+    node.set(&format!("probes.{probe}.period"), "1d").set(&format!("probes.{probe}.timeout"), "1d");
+    node.set("guard.retry_interval", "1d").set("baseline.learn_interval", "1d");
+    node.change(|scenario| scenario.trap("cuMemAlloc_v2", None, Effect::Hang));
+    node
+}
+
+#[track_caller]
+pub fn hung_worker(node: &Node) -> String {
+    wait_for("a worker to hang", || node.traced("hanging").pop())
 }
 
 /// Each finding's cause and device.

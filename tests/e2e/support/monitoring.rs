@@ -21,12 +21,20 @@ pub fn tool(name: &str) -> Command {
 pub struct Monitoring {
     _servers: [Process; 2],
     alertmanager: String,
+    prometheus: String,
     _directory: TempDir,
 }
 
 impl Monitoring {
     /// Scrapes each address with its `node` label, if it has one.
     pub fn start(targets: &[(&str, Option<&str>)]) -> Self {
+        let targets =
+            targets.iter().map(|(address, node)| json!({"targets": [address], "labels": {"node": node.unwrap_or("")}}));
+        Self::scraping(json!({"static_configs": targets.collect::<Vec<_>>()}))
+    }
+
+    pub fn scraping(mut job: Value) -> Self {
+        job["job_name"] = "linkpulse".into();
         let directory = TempDir::new().unwrap();
         let file = |name: &str, content: Value| {
             fs::write(directory.path().join(name), content.to_string()).unwrap();
@@ -43,15 +51,13 @@ impl Monitoring {
             ]),
             &data("alertmanager.log"),
         );
-        let targets =
-            targets.iter().map(|(address, node)| json!({"targets": [address], "labels": {"node": node.unwrap_or("")}}));
         let settings = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [format!("{ROOT}/alerts/rules.yaml")],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
-            "scrape_configs": [{"job_name": "linkpulse", "static_configs": targets.collect::<Vec<_>>()}],
+            "scrape_configs": [job],
         });
-        let (prometheus_process, _) = serve(
+        let (prometheus_process, prometheus) = serve(
             tool("prometheus").arg(file("prometheus.yml", settings)).args([
                 "--rules.alert.resend-delay=1s",
                 "--storage.tsdb.path",
@@ -59,7 +65,20 @@ impl Monitoring {
             ]),
             &data("prometheus.log"),
         );
-        Self { _servers: [prometheus_process, alertmanager_process], alertmanager, _directory: directory }
+        Self { _servers: [prometheus_process, alertmanager_process], alertmanager, prometheus, _directory: directory }
+    }
+
+    /// The series of an instant query; none while Prometheus is starting.
+    pub fn query(&self, expression: &str) -> Vec<Value> {
+        let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+        let mut reply =
+            agent.post(format!("http://{}/api/v1/query", self.prometheus)).send_form([("query", expression)]).unwrap();
+        if reply.status() == 503 {
+            return Vec::new();
+        }
+        let mut answer: Value = serde_json::from_slice(&reply.body_mut().read_to_vec().unwrap()).unwrap();
+        assert_eq!(answer["status"], "success", "{expression}: {answer}");
+        serde_json::from_value(answer["data"]["result"].take()).unwrap()
     }
 
     /// The alerts that Alertmanager holds as firing.

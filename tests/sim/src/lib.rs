@@ -10,9 +10,11 @@ mod scenario;
 mod sysfs;
 
 pub use node::Node;
-pub use scenario::{Adapter, Driver, Effect, Gpu, Job, Scenario, Trap};
+pub use scenario::{Adapter, Driver, Effect, Gpu, Job, Opener, Scenario, Trap};
 
 /// Names the node's directory for the library.
 pub const NODE_VARIABLE: &str = "SIMULATED_NODE";
 pub const SCENARIO_FILE: &str = "scenario.json";
+/// An unkillable worker can die once this file exists.
+pub const RELEASE_FILE: &str = "release";
 pub const TRACE_FILE: &str = "trace";

@@ -28,9 +28,13 @@ impl Node {
             node.set(&format!("libraries.{setting}"), path.display());
         }
         symlink(library(), node.path("lib/libibverbs.so.1")).unwrap();
-        for (setting, name) in
-            [("state.dir", "state"), ("path.sysfs", "sys"), ("path.procfs", "sys/.proc"), ("path.dev", "dev")]
-        {
+        for (setting, name) in [
+            ("state.dir", "state"),
+            ("path.sysfs", "sys"),
+            ("path.procfs", "sys/.proc"),
+            ("path.dev", "dev"),
+            ("kubelet.socket", "kubelet/kubelet.sock"),
+        ] {
             node.set(setting, node.path(name).display());
         }
         for probe in ["allreduce", "pcie", "peer_copy", "rdma_loopback", "host_copy"] {

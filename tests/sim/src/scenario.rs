@@ -39,7 +39,18 @@ pub struct Scenario {
     pub shm_mebibytes: u64,
     pub kernel: String,
     pub boot_id: String,
+    pub openers: Vec<Opener>,
     pub traps: Vec<Trap>,
+}
+
+/// Another process that has a GPU's device file open, as procfs shows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opener {
+    pub name: String,
+    pub age_seconds: u64,
+    pub gpu: usize,
+    /// 3 for NVML, 4 after `cuInit`, 20 with a context.
+    pub files: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,6 +146,10 @@ pub enum Effect {
     Hang,
     /// Starts a child process, then hangs.
     HangWithChild,
+    /// Hangs, and outlives SIGKILL.
+    Unkillable,
+    /// Takes host memory without end.
+    Leak,
     Crash,
     Exit(i32),
     Fail(i32),
@@ -195,6 +210,7 @@ impl Scenario {
             shm_mebibytes: 65_536,
             kernel: "6.8.0-50".to_owned(),
             boot_id: "first".to_owned(),
+            openers: Vec::new(),
             traps: Vec::new(),
         }
     }
@@ -290,6 +306,12 @@ impl Adapter {
 
     pub fn write_rate(&self) -> f64 {
         f64::from(self.gigabits) * 120e6 * self.efficiency
+    }
+}
+
+impl Opener {
+    pub fn new(name: &str, age_seconds: u64, gpu: usize, files: usize) -> Self {
+        Self { name: name.to_owned(), age_seconds, gpu, files }
     }
 }
 

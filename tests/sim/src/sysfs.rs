@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use crate::{Adapter, Scenario};
+use crate::{Adapter, Driver, Scenario};
 
 pub fn generate(root: &Path, scenario: &Scenario) {
     fs::create_dir_all(root.join("bus/pci/devices")).unwrap();
@@ -26,6 +26,9 @@ pub fn generate(root: &Path, scenario: &Scenario) {
     for (index, adapter) in scenario.adapters.iter().enumerate() {
         generate_adapter(root, scenario, index, adapter);
     }
+    if scenario.driver != Driver::NotLoaded && !scenario.gpus.is_empty() {
+        write(&root.join("module/nvidia"), &[("version", &scenario.driver_version)]);
+    }
     write(&root.join("class/net/eth0"), &[("operstate", "up")]);
     // Alternate CPUs are on alternate sockets, so that any machine with two has both.
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
@@ -37,6 +40,7 @@ pub fn generate(root: &Path, scenario: &Scenario) {
 
 pub fn generate_device_files(dev: &Path, scenario: &Scenario) {
     fs::create_dir_all(dev.join("infiniband")).unwrap();
+    (0..scenario.gpus.len()).for_each(|minor| fs::write(dev.join(format!("nvidia{minor}")), "").unwrap());
     for (index, adapter) in scenario.adapters.iter().enumerate() {
         let file = dev.join(format!("infiniband/uverbs{index}"));
         let _ = if adapter.has_device_file { fs::write(file, "") } else { fs::remove_file(file) };
@@ -44,6 +48,14 @@ pub fn generate_device_files(dev: &Path, scenario: &Scenario) {
 }
 
 pub fn generate_procfs(root: &Path, scenario: &Scenario) {
+    for (pid, opener) in (5000..).zip(&scenario.openers) {
+        let (process, started) = (root.join(pid.to_string()), (10_000 - opener.age_seconds) * 100);
+        write(&process, &[("stat", &format!("{pid} ({}) S{} {started} 0", opener.name, " 0".repeat(18)))]);
+        fs::create_dir(process.join("fd")).unwrap();
+        for descriptor in 0..opener.files {
+            symlink(format!("/dev/nvidia{}", opener.gpu), process.join(format!("fd/{descriptor}"))).unwrap();
+        }
+    }
     let flags = if scenario.is_guest { "fpu hypervisor" } else { "fpu" };
     write(
         root,
