@@ -11,6 +11,7 @@ mod input;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod logging;
+mod page;
 mod render;
 
 use std::process::ExitCode;

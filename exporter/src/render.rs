@@ -71,7 +71,7 @@ fn finding(finding: &Finding) -> String {
     format!("{level}: {cause} on {device}{part}, first seen {} ago\n  {evidence}\n  {action}", age(*first_seen))
 }
 
-fn pause(pause: &Pause) -> String {
+pub fn pause(pause: &Pause) -> String {
     let what = match pause.gpus.join(", ") {
         _ if pause.maintenance => "the node, for maintenance".to_owned(),
         gpus if gpus.is_empty() => "the node".to_owned(),
@@ -81,17 +81,20 @@ fn pause(pause: &Pause) -> String {
     format!("Pause {} holds {what}, {end}.", pause.name)
 }
 
-fn reading_row(probe: &ProbeStatus, reading: &Reading) -> [String; 8] {
-    let unit = reading.measure.unit();
+pub fn verdict(reading: &Reading) -> String {
     let progress = format!("{}/{}", reading.progress, reading.progress_needed);
-    let verdict = match (reading.verdict, reading.progress) {
+    match (reading.verdict, reading.progress) {
         (Verdict::Learning, 0) if reading.sibling_ratio.is_some() => "-".to_owned(),
         (Verdict::Learning, _) => format!("learning {progress}"),
         (Verdict::Healthy, 0) => "healthy".to_owned(),
         (Verdict::Healthy, _) => format!("low, confirming {progress}"),
         (Verdict::Degraded, 0) => "DEGRADED".to_owned(),
         (Verdict::Degraded, _) => format!("DEGRADED, recovering {progress}"),
-    };
+    }
+}
+
+fn reading_row(probe: &ProbeStatus, reading: &Reading) -> [String; 8] {
+    let unit = reading.measure.unit();
     [
         probe.probe.to_string(),
         reading.target.clone(),
@@ -99,7 +102,7 @@ fn reading_row(probe: &ProbeStatus, reading: &Reading) -> [String; 8] {
         unit.format(reading.value),
         or_dash(reading.baseline, |baseline| unit.format(baseline)),
         or_dash(reading.ratio, |ratio| format!("{:.0}%", ratio * 100.0)),
-        verdict,
+        verdict(reading),
         age(reading.measured_at),
     ]
 }
@@ -171,7 +174,7 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn age(of: Timestamp) -> String {
+pub fn age(of: Timestamp) -> String {
     match of.distance(Timestamp::now()).as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),

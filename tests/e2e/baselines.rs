@@ -177,3 +177,26 @@ fn a_verdict_on_some_of_the_gpus_clears_when_all_of_them_measure_healthy() {
     node.change(|scenario| *scenario = Scenario::h100());
     exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
 }
+
+#[test]
+fn a_new_word_accepts_a_change_once_and_an_old_one_never_again() {
+    let mut node = on_request();
+    let check_with = |node: &mut Node, word: &str| {
+        node.set("baseline.accept", word);
+        let exporter = Exporter::start(node);
+        exporter.wait_for_reason("measured");
+        wait_until("an inventory", || exporter.runs("topology", "ok") > 0.0);
+        run(node, "check").code
+    };
+    assert_eq!(check_with(&mut node, "first"), 0);
+    assert_eq!(run(&node, "baseline set --probe allreduce 1s").code, 0);
+    node.change(|scenario| (scenario.nccl_efficiency, scenario.adapters) = (0.8, Vec::new()));
+    assert_eq!(["first", "second"].map(|word| check_with(&mut node, word)), [1, 0]);
+    assert_eq!(
+        column(&run(&node, "baseline show --json --probe allreduce").json()["baselines"], "pinned"),
+        json!([false, true])
+    );
+
+    node.change(|scenario| scenario.nccl_efficiency = 0.65);
+    assert_eq!(["second", "first"].map(|word| check_with(&mut node, word)), [1, 1]);
+}

@@ -132,6 +132,23 @@ fn the_gpus_go_back_to_their_owner_when_its_check_is_killed() {
 fn a_sidecar_probes_its_own_pods_gpus() {
     let mut node = hurried(&["allreduce"]);
     node.set("guard.owner", "ml/train");
-    let _kubelet = Kubelet::start(&node, &[pod(&node, "train", 0..8)]);
+    node.change(|scenario| scenario.gpus[4..].iter_mut().for_each(|gpu| gpu.hidden = true));
+    let _kubelet = Kubelet::start(&node, &[pod(&node, "train", 0..4), pod(&node, "other", 4..8)]);
     Exporter::start(&node).wait_for_reason("measured");
+}
+
+#[test]
+fn an_owner_of_whose_gpus_nothing_was_measured_cannot_tell() {
+    let node = h100();
+    let _kubelet = Kubelet::start(&node, &[pod(&node, "train", 0..1), pod(&node, "other", 1..8)]);
+    let code = |probe| run(&node, &format!("check --guard.owner ml/train --probe {probe}")).code;
+    assert_eq!(["allreduce", "pcie"].map(code), [2, 0]);
+}
+
+#[test]
+fn a_socket_that_was_named_and_is_not_there_is_no_licence_to_probe() {
+    let node = h100();
+    let ran = finish(node.command(LINKPULSE).env("LINKPULSE_KUBELET__ENABLED", "true").args(["check", "--probe=pcie"]));
+    assert_has(ran.stdout, "cannot ask the kubelet");
+    assert_eq!(node.traced("opened"), [""; 0]);
 }

@@ -78,16 +78,42 @@ fn a_pause_of_the_node_stops_host_copies_and_only_maintenance_stops_reading_the_
 }
 
 #[test]
-fn maintenance_waits_for_a_worker_that_only_reads_the_driver() {
+fn only_maintenance_ends_a_worker_that_hangs_while_reading_the_driver() {
     let mut node = hurried(&["gpu_links"]);
     node.change(|scenario| scenario.trap("nvmlInit_v2", None, Effect::Hang));
     let _exporter = Exporter::start(&node);
     let worker = hung_worker(&node);
-    assert_eq!(run(&node, "pause").code, 0);
-    assert_eq!(run(&node, "pause --maintenance --timeout 100ms").code, 1);
-    node.change(|scenario| scenario.traps.clear());
-    assert_eq!(run(&node, "pause --maintenance --timeout 1m").code, 0);
-    assert!(!is_running(&worker));
+    assert_eq!((run(&node, "pause").code, is_running(&worker)), (0, true));
+    assert_eq!((run(&node, "pause --maintenance --timeout 1m").code, is_running(&worker)), (0, false));
+}
+
+#[test]
+fn accepting_the_topology_while_the_gpus_cannot_be_seen_keeps_their_baselines() {
+    let blinds: [fn(&mut Node); 2] = [
+        |node| assert_eq!(run(node, "pause --maintenance").code, 0),
+        |node| node.change(|scenario| scenario.driver = Driver::NotLoaded),
+    ];
+    for blind in blinds {
+        let mut node = on_request();
+        let _exporter = Exporter::start(&node);
+        run(&node, "check");
+        let learned = run(&node, "baseline show --json").json();
+        blind(&mut node);
+        assert_eq!([run(&node, "check").code, run(&node, "topo accept").code], [2, 0]);
+        assert_eq!(run(&node, "baseline show --json").json(), learned);
+    }
+}
+
+#[test]
+fn a_burst_of_prologs_with_a_strict_umask_leaves_pauses_that_anyone_can_read() {
+    use std::os::unix::fs::PermissionsExt;
+    let node = h100();
+    let script = r#"umask 077; for job in $(seq 40); do "$0" pause --name "$job" || echo failed & done; wait"#;
+    let ran = finish(node.command("sh").args(["-c", script, LINKPULSE]));
+    assert_eq!(ran.stdout.matches("The devices are free").count(), 40, "{ran:?}");
+    assert_has(ran.stderr, "no exporter has run on");
+    let mode = |name| node.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(["state/pauses", "state/pauses/40.json"].map(mode), [0o755, 0o644]);
 }
 
 #[test]

@@ -104,6 +104,28 @@ impl Ledger {
         }
     }
 
+    /// Takes the node as it is for how it should be, unless it has done so for this word. Pins stay.
+    pub fn accept_once(&mut self, word: &str) -> bool {
+        let is_new = self.note_acceptance(word);
+        if is_new {
+            self.accept_absences();
+            self.accepted.accept_all();
+            for record in self.probes.values_mut().flat_map(|records| records.values_mut()) {
+                record.tracks.retain(|track| track.series.baseline.as_ref().is_some_and(|baseline| baseline.pinned));
+            }
+        }
+        is_new
+    }
+
+    /// False if it is known.
+    pub fn note_acceptance(&mut self, word: &str) -> bool {
+        const KEPT: usize = 64;
+        let is_new = !self.acceptances.iter().any(|known| known == word);
+        self.acceptances.extend(is_new.then(|| word.to_owned()));
+        self.acceptances.drain(..self.acceptances.len().saturating_sub(KEPT));
+        is_new
+    }
+
     /// Only targets that are known, so that a misspelt one is not taken for a new device.
     fn targets_to_set(&self, probe: Probe, selection: &Selection) -> Result<Vec<String>, String> {
         let known = self.targets(probe).filter(|(_, record)| record.planned || !record.tracks.is_empty());
@@ -135,7 +157,7 @@ impl Ledger {
                 record.tracks.retain(|track| !selection.has(probe, target, track.measure));
                 // Hardware that is gone can never run clean, so its wrong data goes with its baselines.
                 let gone =
-                    !record.planned && probe.measures().iter().all(|measure| selection.has(probe, target, *measure));
+                    !record.present && probe.measures().iter().all(|measure| selection.has(probe, target, *measure));
                 matched |= gone || record.tracks.len() < before;
                 !gone
             });

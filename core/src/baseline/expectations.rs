@@ -151,7 +151,7 @@ impl Ledger {
         };
         for records in self.probes.values_mut() {
             records.retain(|_, record| {
-                record.planned && !record.failure.as_ref().is_some_and(|failure| is_absence(failure.latest.reason))
+                record.present && !record.failure.as_ref().is_some_and(|failure| is_absence(failure.latest.reason))
             });
         }
     }

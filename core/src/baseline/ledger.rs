@@ -17,6 +17,8 @@ pub(crate) struct Ledger {
     pub expected: Expectations,
     pub accepted: Accepted,
     pub kernel_events: KernelEvents,
+    /// The latest values of `baseline.accept`, so that a rollback is not taken for a new one.
+    pub acceptances: Vec<String>,
     pub(super) probes: BTreeMap<Probe, BTreeMap<String, TargetRecord>>,
 }
 
@@ -32,10 +34,11 @@ impl Ledger {
         let records = self.probes.entry(report.probe).or_default();
         for (target, record) in records.iter_mut() {
             record.planned = report.resting.contains(target);
+            record.present = record.planned || (record.present && report.blind);
         }
         for target in &report.targets {
             let record = records.entry(target.target.clone()).or_default();
-            record.planned = true;
+            (record.planned, record.present) = (true, true);
             record.record(report.probe, target, at, rules, siblings);
         }
         if report.targets.iter().any(|target| target.target == ALL && !target.samples.is_empty()) {
@@ -100,6 +103,11 @@ impl Ledger {
     pub fn targets(&self, probe: Probe) -> impl Iterator<Item = (&str, &TargetRecord)> {
         let records = self.probes.get(&probe).into_iter().flatten();
         records.map(|(target, record)| (target.as_str(), record))
+    }
+
+    /// The targets that the node had when it could last be seen.
+    pub fn present(&self, probe: Probe) -> impl Iterator<Item = (&str, &TargetRecord)> {
+        self.targets(probe).filter(|(_, record)| record.present)
     }
 
     /// The targets that the probe's last plan had.

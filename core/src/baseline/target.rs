@@ -30,6 +30,8 @@ pub(crate) enum Need {
 pub(crate) struct TargetRecord {
     /// Whether the probe's last plan had this target.
     pub planned: bool,
+    /// The same for the last plan that could see the node.
+    pub present: bool,
     pub reason: Reason,
     pub reason_since: Option<Timestamp>,
     pub detail: String,
@@ -57,6 +59,7 @@ impl Default for TargetRecord {
     fn default() -> Self {
         Self {
             planned: false,
+            present: false,
             reason: Reason::NotYetRun,
             reason_since: None,
             detail: String::new(),
@@ -151,7 +154,7 @@ impl TargetRecord {
             }
             track.learn(&sample, rules);
         }
-        track.last = Some(sample);
+        track.remember(sample);
         self.tracks.insert(0, track);
 
         let mut kept = 0;

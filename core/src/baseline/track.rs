@@ -8,6 +8,8 @@ use super::series::Series;
 use crate::model::settings::Baseline as Rules;
 use crate::model::{Conditions, Measure, Reading, Setup, Timestamp, Verdict};
 
+const HISTORY: usize = 48;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Track {
     pub measure: Measure,
@@ -16,6 +18,8 @@ pub(crate) struct Track {
     /// The only size that may adopt it.
     pub given_for_size: Option<u64>,
     pub series: Series,
+    /// The latest samples, oldest first. Rounded, since they are only shown.
+    pub history: Vec<(u32, f32)>,
     pub below_floor: Latch,
     /// The circumstances of the last sample that was clearly good, to see what has changed since.
     pub healthy_conditions: Option<Conditions>,
@@ -38,6 +42,7 @@ impl Track {
             last: None,
             given_for_size: None,
             series: Series::default(),
+            history: Vec::new(),
             below_floor: Latch::default(),
             healthy_conditions: None,
         }
@@ -49,6 +54,12 @@ impl Track {
                 .last
                 .as_ref()
                 .map_or(self.given_for_size.is_none_or(|size| size == setup.size_bytes), |last| last.setup == *setup)
+    }
+
+    pub fn remember(&mut self, sample: Observation) {
+        self.history.push((sample.at.0 as u32, (sample.value as f32).min(f32::MAX)));
+        self.history.drain(..self.history.len().saturating_sub(HISTORY));
+        self.last = Some(sample);
     }
 
     pub fn judge(&mut self, sample: &Observation, rules: &Rules) {
@@ -118,6 +129,8 @@ impl Track {
             measure: self.measure,
             value: last.value,
             baseline,
+            margin: self.series.baseline.as_ref().map(|baseline| baseline.margin(self.measure.unit(), rules)),
+            history: self.history.iter().map(|(at, value)| (Timestamp((*at).into()), (*value).into())).collect(),
             ratio: baseline.map(|baseline| self.measure.unit().ratio(last.value, baseline)),
             hardware_ratio: last.floors.link_rate.map(|rate| last.value / rate),
             sibling_ratio: last.floors.siblings.map(|typical| last.value / typical),

@@ -67,7 +67,7 @@ fn of_drift(evidence: &Evidence, drift: &Difference) -> Option<Finding> {
 /// A GPU's own link means something only while `pcie` is loading it.
 fn under_load(evidence: &Evidence) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (gpu, record) in evidence.ledger.planned(Probe::Pcie) {
+    for (gpu, record) in evidence.ledger.present(Probe::Pcie) {
         let Some((track, last)) = record.tracks.first().and_then(|track| Some((track, track.last.as_ref()?))) else {
             continue;
         };

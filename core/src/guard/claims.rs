@@ -13,7 +13,12 @@ pub(crate) fn enter_claims(survey: &mut Survey, tenancy: &Tenancy) {
         let names = if pause.maintenance { &[] } else { pause.gpus.as_slice() };
         (&pause.name, names, Reason::Paused.because(format_args!("paused by {}", pause.name)))
     });
-    let allocations = tenancy.allocations.iter().map(|given| {
+    // In a pod, the UUIDs of other pods' GPUs are those of the GPUs that it does not see.
+    let sees_a_part = gpus.len() < survey.gpus_on_bus.len() && gpus.iter().all(|gpu| !gpu.uuid.is_empty());
+    let is_hidden =
+        |name: &str| sees_a_part && name.starts_with("GPU-") && !gpus.iter().any(|gpu| gpu.answers_to(name));
+    let allocations: Vec<_> = tenancy.allocations.iter().filter(|given| !is_hidden(&given.gpu)).collect();
+    let allocations = allocations.into_iter().map(|given| {
         let why = Reason::GpuAllocated.because(format_args!("allocated to {}", given.owner));
         (&given.owner, std::slice::from_ref(&given.gpu), why)
     });

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Conditions, Difference, Finding, GpuLinks, KernelEvent, Knem, Level, Measure, Outcome, Pause, PcieErrors, Probe,
-    RdmaPort, Reason, Timestamp, codes,
+    RdmaPort, Reason, Timestamp, Topology, codes,
 };
 
 /// Everything that a monitor knows at one moment.
@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub probes: Vec<ProbeStatus>,
     /// The node's hardware class, once it has been seen.
     pub node: Option<NodeInfo>,
+    /// The last inventory.
+    pub topology: Option<Topology>,
     /// How the node differs from its accepted topology.
     pub drift: Vec<Difference>,
     /// Past changes that are no fault, such as upgrades and replaced parts; oldest first.
@@ -143,6 +145,10 @@ pub struct Reading {
     pub value: f64,
     /// What the value should be; `None` while learning.
     pub baseline: Option<f64>,
+    /// The share by which a reading may be worse than the baseline and still be normal.
+    pub margin: Option<f64>,
+    /// The time and value of the latest samples, oldest first.
+    pub history: Vec<(Timestamp, f64)>,
     /// 1 is as good as the baseline and lower is worse, for latency too.
     pub ratio: Option<f64>,
     /// Its share of the narrowest link's rate, where that is known.

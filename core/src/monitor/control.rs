@@ -51,7 +51,12 @@ impl Control {
     /// If a monitor is there and does not answer.
     pub fn check(&self, workers: &Workers, probes: &[Probe], timeout: Duration) -> Result<Snapshot, Error> {
         let request = self.question(probes.to_vec(), timeout);
+        let started = std::time::Instant::now();
         if let Some(response) = self.ask_if_permitted(&request)? {
+            // At the deadline a worker may still be on the owner's GPUs, and the owner's job starts next.
+            if self.settings.guard.owner.is_some() && started.elapsed() >= timeout {
+                self.wait_for_workers(&crate::Pause::new(""), Duration::from_secs(10));
+            }
             return self.snapshot(response);
         }
         let (ledger, unreadable) = match self.dir.read() {

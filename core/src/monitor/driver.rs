@@ -10,16 +10,16 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::journal;
 use super::machine::{Action, Event, Machine, Mode, Now, Question};
 use super::prober::Prober;
 use super::schedule::Order;
 use super::tenants::Tenants;
+use super::{journal, lookout};
 use crate::baseline::{BaselineEntry, Edit, Ledger, Reference, Selection};
 use crate::model::settings::Settings;
 use crate::model::{ALL, Probe, ProbeReport, Reason, Snapshot, TargetReport, Timestamp};
 use crate::probes::Observer;
-use crate::store::{Purpose, Store};
+use crate::store::Store;
 use crate::worker::{Interrupt, Workers};
 
 const LOOK_FOR_GAPS_EVERY: Duration = Duration::from_secs(1);
@@ -236,10 +236,9 @@ pub(super) fn observe(
     if !probe.needs_worker() {
         return observer.observe(probe, settings);
     }
-    match tenants.lease(&Purpose::default()) {
-        Ok(lease) => workers.observe(settings, probe, false, lease, interrupt),
-        Err(pause) => ProbeReport::new(probe, vec![TargetReport::unmeasured(ALL, pause)]),
-    }
+    let observe = |lease, interrupt: &Interrupt| workers.observe(settings, probe, false, lease, interrupt);
+    lookout::reading_the_driver(tenants, interrupt, observe)
+        .unwrap_or_else(|pause| ProbeReport::new(probe, vec![TargetReport::unmeasured(ALL, pause)]))
 }
 
 struct Loop {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::tenants::Tenants;
 use crate::model::settings::Guard;
 use crate::model::{Obstacle, Reason};
+use crate::store::{Lease, Purpose};
 use crate::worker::Interrupt;
 
 /// A job's first allocation comes some 300 ms after it has started CUDA, and we take a third of that to leave.
@@ -13,30 +14,49 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// The kubelet limits how often it may be asked, and a container takes far longer than this to start.
 const ASK_SCHEDULER_EVERY: Duration = Duration::from_millis(200);
 
+type Sign<'a> = (Duration, &'a (dyn Fn() + Sync));
+
 /// Runs `work` under an interrupt that is raised as soon as `may_go_on` objects.
-pub(super) fn watching<T>(
+pub(super) fn moving_data<T>(
     tenants: &Tenants,
     rules: &Guard,
     stop: &Interrupt,
     may_go_on: impl Fn() -> Result<(), Obstacle> + Sync,
     work: impl FnOnce(&Interrupt) -> T,
 ) -> Result<T, Obstacle> {
-    if !rules.yielding {
-        return Ok(work(stop));
-    }
-    let interrupt = stop.child().map_err(Obstacle::system("watch for jobs"))?;
-    let signs: [(Duration, &(dyn Fn() + Sync)); 3] = [
-        (LOOK_EVERY, &|| tenants.refresh_processes(rules.startup_grace)),
+    let signs: [Sign; 3] = [
+        (LOOK_EVERY, &|| tenants.refresh_processes()),
         (LOOK_EVERY, &|| tenants.refresh_pauses()),
         (ASK_SCHEDULER_EVERY, &|| tenants.refresh_allocations()),
     ];
+    watching(if rules.yielding { &signs } else { &[] }, stop, || may_go_on().map_err(as_arrival), work)
+}
+
+/// Only maintenance ends a worker that merely reads. It may well be hanging on the GPU that is to be reset.
+pub(super) fn reading_the_driver<T>(
+    tenants: &Tenants,
+    stop: &Interrupt,
+    work: impl FnOnce(Option<Lease>, &Interrupt) -> T,
+) -> Result<T, Obstacle> {
+    let lease = tenants.lease(&Purpose::default())?;
+    let signs: [Sign; 1] = [(ASK_SCHEDULER_EVERY, &|| tenants.refresh_pauses())];
+    watching(&signs, stop, || tenants.check_no_maintenance(), |interrupt| work(lease, interrupt))
+}
+
+fn watching<T>(
+    signs: &[Sign],
+    stop: &Interrupt,
+    may_go_on: impl Fn() -> Result<(), Obstacle> + Sync,
+    work: impl FnOnce(&Interrupt) -> T,
+) -> Result<T, Obstacle> {
+    let interrupt = stop.child().map_err(Obstacle::system("watch for jobs"))?;
     let watch = |period: Duration, refresh: &dyn Fn()| {
         let mut rest = period;
         while interrupt.sleep(rest).is_ok() {
             let started = Instant::now();
             refresh();
             if let Err(objection) = may_go_on() {
-                interrupt.raise(as_arrival(objection));
+                interrupt.raise(objection);
             }
             // At most half a core, however many processes there are.
             rest = period.max(started.elapsed());
@@ -47,7 +67,7 @@ pub(super) fn watching<T>(
             let thread = thread::Builder::new().name("linkpulse-look".to_owned());
             thread.spawn_scoped(scope, move || watch(period, refresh as &(dyn Fn() + Sync))).map(drop)
         };
-        let result = signs.into_iter().try_for_each(spawn).map(|()| work(&interrupt));
+        let result = signs.iter().copied().try_for_each(spawn).map(|()| work(&interrupt));
         interrupt.raise(Reason::Stopped.because("the work is done"));
         result.map_err(Obstacle::system("watch for jobs"))
     })

@@ -147,7 +147,10 @@ pub fn doctor(workers: &Workers, settings: &Settings) -> Result<Vec<Remark>, Err
 fn take_inventory(workers: &Workers, settings: &Settings, thorough: bool) -> Result<Topology, Error> {
     settings.validate()?;
     let interrupt = Interrupt::new().map_err(Error::Resources)?;
-    let report = workers.observe(settings, Probe::Topology, thorough, None, &interrupt);
+    // Whoever asks may be the one who does the maintenance, so a pause waits for this and does not forbid it.
+    let dir = StateDir::locate(&settings.state);
+    let lease = dir.is_used().then(|| dir.lease(&Default::default())).flatten();
+    let report = workers.observe(settings, Probe::Topology, thorough, lease, &interrupt);
     let trouble =
         report.targets.iter().find(|target| target.reason != Reason::Measured).map(|target| target.detail.clone());
     let mut topology =

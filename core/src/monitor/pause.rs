@@ -15,9 +15,18 @@ impl Control {
     /// # Errors
     /// If the name is unfit, or the state directory cannot be written.
     pub fn pause(&self, pause: &Pause, lasting: Option<Duration>, timeout: Duration) -> Result<bool, Error> {
-        let started = Instant::now();
         self.dir.add_pause(pause, lasting, &Moment::now(&self.settings)).map_err(Error::Storage)?;
-        // A worker that starts from now on has seen the pause.
+        Ok(self.wait_for_workers(pause, timeout))
+    }
+
+    /// The state directory, if no monitor has ever used it: a pause there is most likely in the wrong place.
+    pub fn unused_state_dir(&self) -> Option<&std::path::Path> {
+        (!self.dir.is_used()).then(|| self.dir.path())
+    }
+
+    /// Only for those that are there already: one that starts from now on has seen what holds the GPUs.
+    pub(super) fn wait_for_workers(&self, pause: &Pause, timeout: Duration) -> bool {
+        let started = Instant::now();
         let mut earlier: Vec<_> = self.dir.leases().into_iter().map(|(name, _)| name).collect();
         loop {
             let leases = self.dir.leases().into_iter().filter(|(name, _)| earlier.contains(name));
@@ -25,7 +34,7 @@ impl Control {
                 leases.filter(|(_, purpose)| purpose.as_ref().is_none_or(|purpose| is_in_the_way(purpose, pause)));
             earlier = in_the_way.map(|(name, _)| name).collect();
             if earlier.is_empty() || started.elapsed() >= timeout {
-                return Ok(earlier.is_empty());
+                return earlier.is_empty();
             }
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -15,8 +15,6 @@ use crate::{guard, probes};
 /// NVML's longest averaging window, and as much again.
 const UTILISATION_LINGERS: Duration = Duration::from_secs(2);
 const SETTLING_STEP: Duration = Duration::from_millis(400);
-/// From `cuInit` to the context that the driver lists, with room to spare.
-const CONTEXT_FOLLOWS_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Prober {
     workers: Workers,
@@ -169,6 +167,7 @@ impl Round<'_> {
         let Prober { workers, settings, tenants, interrupt, .. } = &*self.prober;
         let (survey, own_work) = (self.survey.as_ref().map_err(Obstacle::clone)?, &self.own_work);
         let may_go_on = || {
+            tenants.check_no_maintenance()?;
             let mut survey = survey.clone();
             guard::enter_claims(&mut survey, &tenants.tenancy());
             subjects.iter().try_for_each(|subject| guard::readmit(subject, &survey, &settings.guard, own_work))
@@ -181,7 +180,7 @@ impl Round<'_> {
         })?;
         let watched = if settings.guard.yielding { watched } else { Vec::new() };
         may_go_on().map_err(lookout::as_arrival)?;
-        lookout::watching(tenants, &settings.guard, interrupt, may_go_on, |interrupt| {
+        lookout::moving_data(tenants, &settings.guard, interrupt, may_go_on, |interrupt| {
             let started = Instant::now();
             let results = workers.measure(settings, probe, subjects, watched, lease, interrupt);
             *device_time += started.elapsed();
@@ -193,13 +192,14 @@ impl Round<'_> {
         let Prober { workers, settings, tenants, interrupt, left_at } = &mut *self.prober;
         left_at.retain(|_, left| left.elapsed() < UTILISATION_LINGERS);
         self.own_work = left_at.keys().cloned().collect();
-        self.survey = tenants.lease(&Purpose::default()).and_then(|lease| {
+        self.survey = lookout::reading_the_driver(tenants, interrupt, |lease, interrupt| {
             // Before the survey: whoever starts CUDA later is then either listed in it, or news to the lookout.
-            tenants.refresh_processes(CONTEXT_FOLLOWS_WITHIN);
+            tenants.refresh_processes();
             workers.survey(settings, lease, interrupt).map_err(|obstacle| {
                 obstacle.reason.because(format_args!("while asking the driver who holds the GPUs: {}", obstacle.detail))
             })
-        });
+        })
+        .flatten();
         if let Ok(survey) = &mut self.survey {
             survey.expect_gpus(&self.expected_gpus);
             tenants.refresh_allocations();
@@ -215,7 +215,7 @@ impl Round<'_> {
         while started.elapsed() < UTILISATION_LINGERS
             && let Ok(survey) = &self.survey
             && (guard::shows_only_utilisation(survey, &self.prober.settings.guard, &self.own_work)
-                || self.prober.tenants.settles_within(CONTEXT_FOLLOWS_WITHIN))
+                || self.prober.tenants.is_settling())
             && self.prober.interrupt.sleep(SETTLING_STEP).is_ok()
         {
             self.look();

@@ -10,6 +10,9 @@ use crate::probes::holders::{self, Holder};
 use crate::store::{Lease, Moment, Purpose, StateDir};
 use crate::worker::{Scheduler, Workers};
 
+/// From `cuInit` to the context that the driver lists, with room to spare.
+const CONTEXT_FOLLOWS_WITHIN: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub(super) struct Tenants {
     settings: Arc<Settings>,
@@ -23,6 +26,7 @@ struct Known {
     tenancy: Tenancy,
     /// With the time until which each counts as a job by its files alone.
     holders: BTreeMap<u32, (Holder, Instant)>,
+    has_scanned: bool,
     departures: u64,
 }
 
@@ -59,10 +63,10 @@ impl Tenants {
         self.known().departures
     }
 
-    /// Whether a process that counts as a job will stop doing so within `time`.
-    pub fn settles_within(&self, time: Duration) -> bool {
+    /// Whether a process that counts as a job is about to stop doing so.
+    pub fn is_settling(&self) -> bool {
         let now = Instant::now();
-        self.known().holders.values().any(|(_, until)| *until > now && *until <= now + time)
+        self.known().holders.values().any(|(_, until)| *until > now && *until <= now + CONTEXT_FOLLOWS_WITHIN)
     }
 
     /// Beside the one that the settings name.
@@ -91,10 +95,13 @@ impl Tenants {
         }
     }
 
-    /// A young process counts as a job, and so does, for `grace`, one that has opened more files since last time.
-    pub fn refresh_processes(&self, grace: Duration) {
+    /// A young process counts as a job, and so does one that has opened more files since last time.
+    pub fn refresh_processes(&self) {
         let (found, now) = (holders::scan(&self.settings), Instant::now());
         let mut known = self.known();
+        // The first scan cannot tell news, and a check must not wait minutes for every idle notebook.
+        let has_scanned = std::mem::replace(&mut known.has_scanned, true);
+        let grace = if has_scanned { self.settings.guard.startup_grace } else { CONTEXT_FOLLOWS_WITHIN };
         let before = std::mem::take(&mut known.holders);
         known.departures += u64::from(before.keys().any(|pid| !found.contains_key(pid)));
         for (pid, holder) in found {
@@ -122,11 +129,15 @@ impl Tenants {
     pub fn lease(&self, purpose: &Purpose) -> Result<Option<Lease>, Obstacle> {
         let lease = self.dir.lease(purpose);
         self.refresh_pauses();
+        self.check_no_maintenance().map(|()| lease)
+    }
+
+    pub fn check_no_maintenance(&self) -> Result<(), Obstacle> {
         let known = self.known();
         let mut pauses = known.tenancy.pauses.iter();
         match pauses.find(|pause| pause.maintenance && !known.tenancy.owners.contains(&pause.name)) {
             Some(pause) => Err(Reason::Paused.because(format_args!("paused for maintenance by {}", pause.name))),
-            None => Ok(lease),
+            None => Ok(()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -57,12 +58,15 @@ pub(super) fn read<T: DeserializeOwned + Default>(path: &Path, max_bytes: u64) -
 }
 
 /// After a power cut at any point, the file is the old one or the new one.
-pub(super) fn write(path: &Path, state: &impl Serialize) -> io::Result<()> {
+pub(super) fn write(path: &Path, new: &Path, state: &impl Serialize) -> io::Result<()> {
     let bytes = serde_json::to_vec(&Envelope { version: VERSION, state })?;
-    let new = path.with_extension("json.new");
-    let mut file = File::create(&new)?;
+    let mut file = File::create(new)?;
+    // Whatever the umask, since the reader may be another user.
+    if file.metadata()?.is_file() {
+        file.set_permissions(fs::Permissions::from_mode(0o644))?;
+    }
     // A torso would only keep a full disk full.
     file.write_all(&bytes).and_then(|()| file.sync_all()).inspect_err(|_| drop(file.set_len(0)))?;
-    fs::rename(&new, path)?;
+    fs::rename(new, path)?;
     path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
 }

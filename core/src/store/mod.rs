@@ -26,7 +26,7 @@ const FILE: &str = "state.json";
 const MAX_BYTES: u64 = 32 << 20;
 const DAMAGED_PREFIX: &str = "state.json.damaged-";
 /// Long enough for an offline edit, or for the kernel to release the lock of a killed monitor.
-const PATIENCE: Duration = Duration::from_secs(3);
+const OWNER_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(crate) struct StateDir(PathBuf);
@@ -50,6 +50,11 @@ impl StateDir {
         self.0.join("run")
     }
 
+    /// Whether a monitor has ever run here.
+    pub fn is_used(&self) -> bool {
+        self.private().join("owner.lock").exists()
+    }
+
     fn create(&self) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o755).create(&self.0)?;
         DirBuilder::new().recursive(true).mode(0o700).create(self.private())
@@ -58,17 +63,6 @@ impl StateDir {
     fn lock(&self, name: &str) -> io::Result<Option<Lock>> {
         self.create()?;
         Lock::try_take(&self.private().join(name))
-    }
-
-    /// `None` if another process keeps it.
-    fn await_lock(&self, name: &str) -> Option<io::Result<Lock>> {
-        let started = std::time::Instant::now();
-        loop {
-            match self.lock(name).transpose() {
-                None if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
-                taken => return taken,
-            }
-        }
     }
 
     /// Held during an active probe. `None` if another process has it.
@@ -83,7 +77,13 @@ impl StateDir {
 
     /// Becomes the one writer. `None` if another process is.
     pub fn own(&self) -> Option<Store> {
-        let lock = self.await_lock("owner.lock")?;
+        let started = std::time::Instant::now();
+        let lock = loop {
+            match self.lock("owner.lock").transpose() {
+                None if started.elapsed() < OWNER_PATIENCE => std::thread::sleep(Duration::from_millis(20)),
+                taken => break taken?,
+            }
+        };
         let lock = lock.map_err(|error| format!("cannot write to {}: {error}", self.0.display()));
         Some(Store { dir: self.clone(), error: lock.as_ref().err().cloned(), lock: lock.ok(), may_write: true })
     }
@@ -121,8 +121,9 @@ impl Store {
     pub fn save(&mut self, state: &impl Serialize) -> Result<(), String> {
         if self.may_write && self.is_locked() {
             let path = self.dir.0.join(FILE);
-            self.error =
-                file::write(&path, state).err().map(|error| format!("cannot write {}: {error}", path.display()));
+            self.error = file::write(&path, &path.with_extension("json.new"), state)
+                .err()
+                .map(|error| format!("cannot write {}: {error}", path.display()));
         }
         self.error.clone().map_or(Ok(()), Err)
     }

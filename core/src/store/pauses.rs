@@ -1,8 +1,8 @@
 //! Pauses, one file each, so that they need no running monitor and outlive one.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -79,6 +79,10 @@ impl StateDir {
 
     /// Those in force. Anyone may read them.
     pub fn pauses(&self, now: &Moment) -> Vec<Pause> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        if fs::read_dir(self.pause_directory()).is_err_and(|error| !matches!(error.kind(), NotFound | NotADirectory)) {
+            return vec![Pause::new("a pause directory that cannot be read")];
+        }
         self.pause_files().filter_map(|(name, path)| read(name, &path, now)).take(MAX_PAUSES).collect()
     }
 
@@ -96,7 +100,9 @@ impl StateDir {
             if self.pause_files().filter(|(name, _)| *name != pause.name).count() >= MAX_PAUSES {
                 return Err(io::Error::other(format!("there are {MAX_PAUSES} pauses already")));
             }
-            file::write(&directory.join(format!("{}{SUFFIX}", pause.name)), &stored)
+            let new = directory.join(format!("{:016x}.new", fastrand::u64(..)));
+            let written = file::write(&directory.join(format!("{}{SUFFIX}", pause.name)), &new, &stored);
+            written.inspect_err(|_| drop(fs::remove_file(new)))
         })
     }
 
@@ -105,18 +111,27 @@ impl StateDir {
         name.map_or(Ok(()), check_name)?;
         self.change_pauses(now, |_| {
             let chosen = self.pause_files().filter(|(own, _)| name.is_none_or(|name| name == own));
-            chosen.map(|(name, path)| fs::remove_file(path).map(|()| name)).collect()
+            let removed = chosen.map(|(name, path)| fs::remove_file(path).map(|()| name));
+            removed
+                .filter(|removed| !removed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound))
+                .collect()
         })
     }
 
-    /// One change at a time, after those that have expired are gone.
+    /// Prologs come in bursts, so changes do not wait for each other. Only sweeping up the expired needs to be alone.
     fn change_pauses<T>(&self, now: &Moment, change: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, String> {
         let directory = self.pause_directory();
         let changed = || {
-            let _lock = self.await_lock("pause.lock").ok_or_else(|| io::Error::other("another command holds it"))??;
-            DirBuilder::new().recursive(true).mode(0o755).create(&directory)?;
-            let mut expired = self.pause_files().filter(|(name, path)| read(name.clone(), path, now).is_none());
-            expired.try_for_each(|(_, path)| fs::remove_file(path))?;
+            self.create()?;
+            if fs::create_dir(&directory).is_ok() {
+                fs::set_permissions(&directory, fs::Permissions::from_mode(0o755))?;
+            }
+            let lock = File::create(self.private().join("pause.lock"))?;
+            if lock.try_lock().is_ok() {
+                let mut expired = self.pause_files().filter(|(name, path)| read(name.clone(), path, now).is_none());
+                expired.try_for_each(|(_, path)| fs::remove_file(path))?;
+            }
+            lock.lock_shared()?;
             change(&directory)
         };
         changed().map_err(|error| format!("cannot change {}: {error}", directory.display()))

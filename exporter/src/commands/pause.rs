@@ -11,7 +11,11 @@ pub fn pause(config: Config, arguments: &cli::Pause) -> anyhow::Result<ExitCode>
     // A prolog passes its variable on, which is empty for a job that has the whole node.
     pause.gpus = arguments.gpus.iter().map(|gpu| gpu.trim().to_owned()).filter(|gpu| !gpu.is_empty()).collect();
     pause.maintenance = arguments.maintenance;
-    let is_free = Control::new(config.core)?.pause(&pause, arguments.lasting.0, arguments.timeout)?;
+    let control = Control::new(config.core)?;
+    if let Some(directory) = control.unused_state_dir() {
+        eprintln!("linkpulse: no exporter has run on {}; is that the right user and --state.dir?", directory.display());
+    }
+    let is_free = control.pause(&pause, arguments.lasting.0, arguments.timeout)?;
     let end = arguments
         .lasting
         .0

@@ -20,8 +20,14 @@ pub fn run(config: Config, workers: Workers) -> anyhow::Result<ExitCode> {
     let address = &config.web.listen_address;
     let listener = address.bind().with_context(|| format!("cannot listen on {address}"))?;
     let address = listener.local_addr()?;
+    let node = config.node.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     let monitor = Monitor::start(workers, config.core)?;
-    let routes = http::Routes::new(monitor.collector())?;
+    if config.node.condition {
+        #[cfg(feature = "kubernetes")]
+        crate::kubernetes::report_condition(node.clone(), monitor.collector())?;
+        anyhow::ensure!(cfg!(feature = "kubernetes"), "node.condition needs a build with the kubernetes feature");
+    }
+    let routes = http::Routes::new(node, monitor.collector())?;
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
 
     let code = runtime.block_on(async {

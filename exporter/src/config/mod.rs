@@ -23,6 +23,7 @@ const PREFIX: &str = "LINKPULSE_";
 pub struct Config {
     pub web: Web,
     pub log: Log,
+    pub node: Node,
     pub kubelet: Kubelet,
     #[serde(flatten)]
     pub core: Settings,
@@ -39,6 +40,13 @@ pub struct Web {
 #[serde(default)]
 pub struct WebConfig {
     pub file: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub name: Option<String>,
+    pub condition: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

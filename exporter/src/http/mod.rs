@@ -64,7 +64,7 @@ async fn converse(stream: TcpStream, seat: &Seat, routes: &Routes, access: &Acce
             seat.renew();
             routes.answer(&head)
         };
-        Ok::<_, Infallible>(access.guard(&head.headers, answer).await)
+        Ok::<_, Infallible>(access.guard(seat.peer, &head.headers, answer).await)
     });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);

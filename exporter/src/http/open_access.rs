@@ -17,7 +17,12 @@ impl Access {
         Ok(stream)
     }
 
-    pub async fn guard(&self, _: &hyper::HeaderMap, answer: impl FnOnce() -> Response) -> Response {
+    pub async fn guard(
+        &self,
+        _: std::net::IpAddr,
+        _: &hyper::HeaderMap,
+        answer: impl FnOnce() -> Response,
+    ) -> Response {
         answer()
     }
 }

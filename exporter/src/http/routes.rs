@@ -6,7 +6,8 @@ use flate2::write::GzEncoder;
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{
-    ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS,
+    ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, VARY,
+    X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, StatusCode};
@@ -17,9 +18,12 @@ pub type Response = hyper::Response<Full<Bytes>>;
 
 pub const STATUS_PATH: &str = "/api/v1/status";
 pub const TEXT: &str = "text/plain; charset=utf-8";
+const HTML: &str = "text/html; charset=utf-8";
+const NOTHING_BUT_STYLE: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub struct Routes {
+    node: String,
     collector: Collector,
     registry: Registry,
     last_scrape: Mutex<Option<Scrape>>,
@@ -33,10 +37,10 @@ struct Scrape {
 }
 
 impl Routes {
-    pub fn new(collector: Collector) -> anyhow::Result<Self> {
+    pub fn new(node: String, collector: Collector) -> anyhow::Result<Self> {
         let registry = Registry::new();
         registry.register(Box::new(collector.clone()))?;
-        Ok(Self { collector, registry, last_scrape: Mutex::new(None) })
+        Ok(Self { node, collector, registry, last_scrape: Mutex::new(None) })
     }
 
     pub fn answer(&self, request: &Parts) -> Response {
@@ -55,8 +59,10 @@ impl Routes {
                 .map_err(Into::into)
                 .and_then(|json| ok("application/json", json)),
             "/" => {
-                let table = crate::render::snapshot(&self.collector.snapshot());
-                ok(TEXT, format!("{table}\n\nSee /metrics and {STATUS_PATH}.\n"))
+                let mut response =
+                    respond(StatusCode::OK, HTML, crate::page::render(&self.node, &self.collector.snapshot()));
+                response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(NOTHING_BUT_STYLE));
+                Ok(response)
             }
             _ => Ok(respond(StatusCode::NOT_FOUND, TEXT, "Not found.\n")),
         };

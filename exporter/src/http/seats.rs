@@ -21,7 +21,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Seats(Mutex<Vec<Weak<Seat>>>);
 
 pub struct Seat {
-    peer: IpAddr,
+    pub peer: IpAddr,
     active_at: Mutex<Instant>,
     evicted: Notify,
 }

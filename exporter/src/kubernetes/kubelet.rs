@@ -56,11 +56,14 @@ impl Scheduler for PodResources {
     fn allocations(&self) -> Result<Vec<Allocation>, String> {
         let socket = &self.settings.socket;
         // The socket goes with the kubelet, and its directory stays.
-        if socket
-            .parent()
-            .map(Path::metadata)
-            .is_some_and(|found| found.is_err_and(|error| error.kind() == ErrorKind::NotFound))
-        {
+        let is_absent = |directory: &Path| directory.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        if *socket == Kubelet::default().socket && socket.parent().is_some_and(is_absent) {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+                WARNING
+                    .call_once(|| tracing::warn!("allocated GPUs cannot be told: {} is not mounted", socket.display()));
+            }
+
             return Ok(Vec::new());
         }
         let mut memory = self.memory.lock().unwrap_or_else(PoisonError::into_inner);

@@ -83,6 +83,7 @@ impl Node {
         if !self.scenario.adapters.is_empty() || self.path("dev/knem").exists() {
             command.env("LD_PRELOAD", library()).env("LD_LIBRARY_PATH", self.path("lib"));
         }
+        command.env("LINKPULSE_KUBELET__ENABLED", self.path("kubelet").exists().to_string());
         command.env("NCCL_CONF_FILE", self.path("nccl.conf"));
         command
     }

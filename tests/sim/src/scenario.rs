@@ -304,6 +304,23 @@ impl Adapter {
         Ipv4Addr::new(192, 0, 2, index as u8 + 1).to_ipv6_mapped()
     }
 
+    /// Those of mlx5, whether linkpulse exports them or not.
+    pub fn add_every_counter(&mut self) {
+        let standard = "VL15_dropped excessive_buffer_overrun_errors link_error_recovery local_link_integrity_errors \
+                        multicast_rcv_packets multicast_xmit_packets port_rcv_constraint_errors port_rcv_errors \
+                        port_rcv_remote_physical_errors port_rcv_switch_relay_errors port_xmit_constraint_errors \
+                        port_xmit_discards unicast_rcv_packets unicast_xmit_packets";
+        let own = "duplicate_request implied_nak_seq_err np_cnp_sent np_ecn_marked_roce_packets out_of_buffer \
+                   out_of_sequence packet_seq_err req_cqe_error req_cqe_flush_error req_remote_access_errors \
+                   req_remote_invalid_request req_rnr_retries_exceeded req_transport_retries_exceeded resp_cqe_error \
+                   resp_cqe_flush_error resp_local_length_error resp_remote_access_errors rnr_nak_retry_err \
+                   roce_adp_retrans roce_adp_retrans_to roce_slow_restart roce_slow_restart_cnps rp_cnp_handled \
+                   rp_cnp_ignored rx_atomic_requests rx_dct_connect rx_icrc_encapsulated rx_read_requests";
+        for (directory, names) in [("counters", standard), ("hw_counters", own)] {
+            self.counters.extend(names.split_whitespace().map(|name| (format!("{directory}/{name}"), 0)));
+        }
+    }
+
     pub fn write_rate(&self) -> f64 {
         f64::from(self.gigabits) * 120e6 * self.efficiency
     }

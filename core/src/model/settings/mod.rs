@@ -284,6 +284,8 @@ section! {
     Baseline {
         /// A file from `baseline export`, which a monitor that has no state starts from.
         reference: Option<PathBuf> = None,
+        /// Any word. A monitor that has not had this one before accepts the topology and learns its baselines anew.
+        accept: Option<String> = None,
         /// Samples whose median becomes the baseline.
         samples: u32 = 12,
         /// The time between those samples.

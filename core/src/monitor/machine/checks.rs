@@ -72,12 +72,12 @@ impl Machine {
             // A check stands on what it saw itself, not on a recent result or an unconfirmed one.
             let share = self.share_of(&check);
             let is_foreign = |device: &str| self.is_foreign(device, &share);
+            let is_own = |target: &str| target != ALL && devices_of(target).all(|device| share.contains(&device));
             let mut snapshot = self.snapshot_of(&check.probes, now, |probe, target, record| {
                 // An owner of some GPUs is not asked to wait for the rest of the node.
-                let is_own = target != ALL && devices_of(target).all(|device| share.contains(&device));
                 let is_taken =
                     record.reason.is_occupied() || matches!(record.reason, Reason::PortBusy | Reason::JobArrived);
-                let is_excused = !share.is_empty() && !is_own && is_taken || devices_of(target).any(is_foreign);
+                let is_excused = !share.is_empty() && !is_own(target) && is_taken || devices_of(target).any(is_foreign);
                 !check.unreported.contains(&probe)
                     && (is_excused || record.reason == Reason::Measured && record.need() != Need::Confirming)
             });
@@ -86,6 +86,14 @@ impl Machine {
                 !devices_of(&finding.device).any(is_foreign) || devices.any(|device| share.contains(&device))
             });
             snapshot.status = Status::of(&snapshot.probes, &snapshot.findings);
+            let mut active = snapshot.probes.iter().filter(|probe| !probe.probe.is_passive()).peekable();
+            let has_nothing_to_go_on = active.peek().is_some()
+                && !active
+                    .flat_map(|probe| &probe.targets)
+                    .any(|it| is_own(&it.target) && it.reason == Reason::Measured);
+            if !share.is_empty() && has_nothing_to_go_on && snapshot.status == Status::Healthy {
+                snapshot.status = Status::Unknown;
+            }
             self.note_unmeasured(&check.probes, now, &mut snapshot);
             Action::AnswerCheck { id: check.id, snapshot: Box::new(snapshot) }
         };

@@ -71,6 +71,8 @@ pub(super) struct Machine {
     pub storage: Storage,
     /// Waits for the first inventory, which says what its devices are called here. Nothing else runs meanwhile.
     reference: Option<Reference>,
+    /// A node without a past has nothing to accept, and must keep its reference.
+    has_past: bool,
     sights: Sights,
     schedule: Schedule,
     /// The reports so far of the round in progress.
@@ -101,6 +103,7 @@ impl Machine {
         let mut machine = Self {
             settings,
             mode,
+            has_past: ledger != Ledger::default(),
             ledger,
             storage: Storage::default(),
             reference: None,
@@ -139,6 +142,7 @@ impl Machine {
             Event::RoundEnded(survey) => {
                 let reports = self.round.take().unwrap_or_default();
                 self.reschedule(&reports, now);
+                self.lent.clear();
                 survey.inspect(|survey| self.note_survey(survey, now));
             }
             Event::Released => self.note_release(now),
@@ -258,7 +262,8 @@ impl Machine {
     }
 
     fn record(&mut self, report: &mut ProbeReport, now: Now) {
-        if let Some(reference) = self.reference.take() {
+        let is_paused = report.targets.iter().any(|target| target.reason == Reason::Paused);
+        if let Some(reference) = self.reference.take_if(|_| !is_paused) {
             let adapted = report.topology().map(|local| reference.adapted_to(local));
             self.ledger = Ledger::from_reference(&adapted.unwrap_or(reference), now.wall);
         }
@@ -267,6 +272,7 @@ impl Machine {
         self.ledger.record(report, now.wall, &self.settings.baseline);
         self.ledger.accept_proven_replacements(&self.settings.enabled_probes());
         self.sights.note(report, now.wall);
+        self.accept_if_asked(report);
         if !report.targets.is_empty() {
             let tally = self.tallies.entry(report.probe).or_default();
             *tally.runs.entry(report.outcome()).or_default() += 1;
@@ -276,6 +282,16 @@ impl Machine {
         self.checks.iter_mut().for_each(|check| check.note_report(report.probe));
         if self.ledger.slow_targets(report.probe) > slow_before {
             self.follow_up(diagnosis::follow_ups(report.probe));
+        }
+    }
+
+    /// It waits for an inventory, since the change to be accepted may have come with this very restart.
+    fn accept_if_asked(&mut self, report: &ProbeReport) {
+        let Some(word) = self.settings.baseline.accept.clone().filter(|_| self.mode == Mode::Periodic) else { return };
+        if !self.has_past {
+            self.ledger.note_acceptance(&word);
+        } else if (report.topology().is_some() || !self.is_enabled(Probe::Topology)) && self.ledger.accept_once(&word) {
+            self.hurry(Probe::ALL);
         }
     }
 

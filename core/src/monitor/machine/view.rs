@@ -50,6 +50,7 @@ impl Machine {
             status: Status::of(&probes, &findings),
             findings,
             probes,
+            topology: self.sights.topology.as_deref().filter(|_| enabled.contains(&Probe::Topology)).cloned(),
             node: self.ledger.node.clone(),
             drift: shown(&enabled, Probe::Topology, &self.ledger.accepted.drift()),
             changes: shown(&enabled, Probe::Topology, &self.ledger.accepted.changes),

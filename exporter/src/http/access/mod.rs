@@ -75,10 +75,15 @@ impl Access {
         })
     }
 
-    pub async fn guard(&self, request: &HeaderMap, answer: impl FnOnce() -> Response) -> Response {
+    pub async fn guard(
+        &self,
+        peer: std::net::IpAddr,
+        request: &HeaderMap,
+        answer: impl FnOnce() -> Response,
+    ) -> Response {
         let policy = self.policy();
         // A stranger's requests do not use up the rate of those who may ask.
-        let mut response = if !policy.users.admit(request).await {
+        let mut response = if !policy.users.admit(peer, request).await {
             let mut response = respond(StatusCode::UNAUTHORIZED, TEXT, "Unauthorized.\n");
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"linkpulse\""));
             response
