@@ -1,18 +1,501 @@
+# Severity "critical" is a page and "warning" a ticket. docs/alerts.md has the set-up.
+#
+# A rule named ":held" keeps its last value for up to an hour while an exporter is away, so that a restart or a
+# driver upgrade neither resolves an alert nor raises it a second time.
 groups:
-  - name: linkpulse
+  - name: linkpulse-findings
     rules:
-      # No `for`: the exporter has already confirmed the verdict by measuring again.
-      - alert: LinkpulseBusBandwidthBelowBaseline
+      - record: instance:linkpulse_finding:held
         expr: |
-          linkpulse_allreduce_bus_bandwidth_bytes_per_second
-            and ignoring (probe, measure)
-          linkpulse_degraded{probe="allreduce", measure="bus_bandwidth"} == 1
+          max by (instance, node, cause, device, level) (linkpulse_finding)
+          or (
+            instance:linkpulse_finding:held
+            unless on (instance) linkpulse_build_info
+            and on (instance) present_over_time(linkpulse_build_info[1h])
+          )
+
+      - alert: LinkpulseWrongData
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{cause="wrong_data"})
         labels:
           severity: critical
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: A transfer delivered wrong data.
+          description: >-
+            A verified transfer to {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+            arrived changed. Jobs on this node may compute wrong results.
+          runbook_url: alerts/runbooks.md#linkpulsewrongdata
+
+      - alert: LinkpulseGpuMissing
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{cause="gpu_lost"})
+          unless on (instance) linkpulse_pauses{kind="maintenance"} > 0
+        for: 5m
+        labels:
+          severity: critical
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: A GPU is gone.
+          description: >-
+            GPU {{ $labels.device }} on {{ or $labels.node $labels.instance }} has left the bus,
+            or the driver has lost it.
+          runbook_url: alerts/runbooks.md#linkpulsegpumissing
+
+      # An upgrade of the adapters' driver takes them away for some minutes.
+      - alert: LinkpulseAdapterMissing
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{cause="adapter_missing"})
+          unless on (instance) linkpulse_pauses{kind="maintenance"} > 0
+        for: 20m
+        labels:
+          severity: critical
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: An RDMA adapter is gone.
+          description: >-
+            {{ $labels.device }} on {{ or $labels.node $labels.instance }} was up before, and is gone.
+          runbook_url: alerts/runbooks.md#linkpulseadaptermissing
+
+      - alert: LinkpulseNvlinkDown
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{cause=~"nvlink_down|fabric_fault"})
+        for: 15m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: NVLinks are down, or their fabric does not work.
+          description: >-
+            {{ $labels.cause }} on {{ $labels.device }} of {{ or $labels.node $labels.instance }}.
+          runbook_url: alerts/runbooks.md#linkpulsenvlinkdown
+
+      - alert: LinkpulsePortDown
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{cause="port_down"})
+        for: 10m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: An RDMA port that has been up is down.
+          description: >-
+            Port {{ $labels.device }} of {{ or $labels.node $labels.instance }} is down.
+          runbook_url: alerts/runbooks.md#linkpulseportdown
+
+      - alert: LinkpulsePortFlapping
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{cause="port_flapping"})
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: An RDMA port keeps going down.
+          description: >-
+            Port {{ $labels.device }} of {{ or $labels.node $labels.instance }} has gone down
+            three times within an hour.
+          runbook_url: alerts/runbooks.md#linkpulseportflapping
+
+      # The counters go back to boot. The finding says that the event is recent.
+      - alert: LinkpulseLinkXid
+        expr: |
+          max by (instance, node, device, source, code) (linkpulse_kernel_events_total{class="link", source=~"xid|sxid"})
+          and on (instance, device) instance:linkpulse_finding:held{cause=~"nvlink_errors|gpu_lost"}
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          cause: "{{ $labels.source }}_{{ $labels.code }}"
+        annotations:
+          summary: The driver has logged a link fault.
+          description: >-
+            The kernel of {{ or $labels.node $labels.instance }} has logged {{ $labels.source }} {{ $labels.code }}
+            for {{ $labels.device }}.
+          runbook_url: alerts/runbooks.md#linkpulselinkxid
+
+      - alert: LinkpulseProbeFailing
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{cause=~"probe_failing|shm_too_small|memlock_too_low", level="fault"})
+        for: 15m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: A probe keeps failing or timing out.
+          description: >-
+            A probe of {{ $labels.device }} on {{ or $labels.node $labels.instance }} has failed at least
+            three times in a row. Jobs may fail alike.
+          runbook_url: alerts/runbooks.md#linkpulseprobefailing
+
+      - alert: LinkpulseHardwareFinding
+        expr: |
+          max without (level) (instance:linkpulse_finding:held{
+            level=~"fault|warning",
+            cause=~"pcie_downtrained|pcie_errors|port_slow|gpudirect_lost|adapter_error|adapter_inaccessible"
+          })
+        for: 30m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+        annotations:
+          summary: A part is not as it should be.
+          description: >-
+            {{ $labels.cause }} on {{ $labels.device }} of {{ or $labels.node $labels.instance }}.
+          runbook_url: alerts/runbooks.md#linkpulsehardwarefinding
+
+  - name: linkpulse-bandwidth
+    rules:
+      # Where the scrape gives no node label, the instance stands in.
+      - record: instance:linkpulse_node:held
+        expr: |
+          max by (instance, node, hardware_class, driver_version) (
+            label_replace(linkpulse_node_info{node=""}, "node", "$1", "instance", "(.*)") or linkpulse_node_info{node!=""}
+          )
+          or (
+            instance:linkpulse_node:held
+            unless on (instance) linkpulse_build_info
+            and on (instance) present_over_time(linkpulse_build_info[1h])
+          )
+
+      - record: instance:linkpulse_degraded:held
+        expr: |
+          max by (instance, node, probe, target, measure) (linkpulse_degraded == 1)
+          or (
+            instance:linkpulse_degraded:held
+            unless on (instance) linkpulse_build_info
+            and on (instance) present_over_time(linkpulse_build_info[1h])
+          )
+
+      - record: instance:linkpulse_bandwidth_ratio:min
+        expr: |
+          min by (instance, probe) (linkpulse_baseline_ratio{measure!="latency", probe!="host_copy"})
+
+      # Readings that are not confirmed yet count too, so that a fleet-wide drop is known before its first verdict.
+      - record: instance:linkpulse_low:info
+        expr: |
+          group by (instance, probe, hardware_class) (
+            (instance:linkpulse_bandwidth_ratio:min < 0.95 or group by (instance, probe) (instance:linkpulse_degraded:held{measure!="latency"}))
+            * on (instance) group_left (hardware_class) topk by (instance) (1, instance:linkpulse_node:held)
+          )
+
+      # At least four nodes of a class, and a quarter of it, are low on the same probe.
+      - record: instance:linkpulse_fleet_drop:member
+        expr: |
+          instance:linkpulse_low:info
+          and on (hardware_class, probe) (
+            count by (hardware_class, probe) (instance:linkpulse_low:info) >= 4
+            >= on (hardware_class) group_left () count by (hardware_class) (instance:linkpulse_node:held) / 4
+          )
+
+      - alert: LinkpulseFleetBandwidthDrop
+        expr: |
+          count(group by (instance) (
+            instance:linkpulse_degraded:held{measure!="latency"} and on (instance, probe) instance:linkpulse_fleet_drop:member
+          ))
+        labels:
+          severity: critical
+          node: fleet
+          device: fleet
+          cause: fleet_wide_drop
+        annotations:
+          summary: Bandwidth has dropped on many nodes at once.
+          description: >-
+            The drop is confirmed on {{ $value }} nodes.
+            {{ range query "count by (hardware_class, probe) (instance:linkpulse_fleet_drop:member)" -}}
+            {{ .Labels.probe }} is low on {{ .Value }} of class {{ .Labels.hardware_class }}. {{ end }}
+          runbook_url: alerts/runbooks.md#linkpulsefleetbandwidthdrop
+
+      # No `for`: the exporter has confirmed the verdict by measuring again. The diagnosis is in the description,
+      # since a label that changed as it sharpens would page again.
+      - alert: LinkpulseBusBandwidthBelowBaseline
+        expr: |
+          instance:linkpulse_degraded:held{probe="allreduce", measure="bus_bandwidth"}
+          and on (instance, target) present_over_time(linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second[1h])
+          unless on (instance, probe) instance:linkpulse_fleet_drop:member
+        labels:
+          severity: critical
+          node: "{{ or $labels.node $labels.instance }}"
+          device: "{{ $labels.target }}"
+          cause: below_baseline
         annotations:
           summary: Allreduce bus bandwidth is below its baseline.
           description: >-
-            Bus bandwidth on {{ or $labels.node $labels.instance }} is {{ $value | humanize }}B/s
-            against
-            {{ with printf "linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance=%q, target=%q}" $labels.instance $labels.target | query }}a baseline of {{ . | first | value | humanize }}B/s{{ else }}at least half its NVLink rate{{ end }}.
-          runbook: alerts/runbooks/LinkpulseBusBandwidthBelowBaseline.md
+            {{ $series := printf "bus_bandwidth_bytes_per_second{instance=%q, target=%q}[1h]" $labels.instance $labels.target -}}
+            Bus bandwidth on {{ or $labels.node $labels.instance }} is
+            {{ with printf "last_over_time(linkpulse_allreduce_%s)" $series | query }}{{ . | first | value | humanize }}B/s{{ end }}
+            against a baseline of
+            {{ with printf "last_over_time(linkpulse_allreduce_baseline_%s)" $series | query }}{{ . | first | value | humanize }}B/s{{ end }}.
+            {{ range printf "instance:linkpulse_finding:held{instance=%q, level='fault'}" $labels.instance | query | sortByLabel "cause" -}}
+            Found {{ .Labels.cause }} on {{ .Labels.device }}. {{ end }}
+          runbook_url: alerts/runbooks.md#linkpulsebusbandwidthbelowbaseline
+
+      # A reading under the hardware floor never becomes a baseline.
+      - alert: LinkpulseBusBandwidthBelowHardware
+        expr: |
+          instance:linkpulse_degraded:held{probe="allreduce", measure="bus_bandwidth"}
+          unless on (instance, target) present_over_time(linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second[1h])
+          unless on (instance, probe) instance:linkpulse_fleet_drop:member
+        labels:
+          severity: critical
+          node: "{{ or $labels.node $labels.instance }}"
+          device: "{{ $labels.target }}"
+          cause: below_hardware
+        annotations:
+          summary: Allreduce bus bandwidth is far below what the links can carry.
+          description: >-
+            Bus bandwidth on {{ or $labels.node $labels.instance }} has always been under half its NVLink rate.
+            {{ range printf "instance:linkpulse_finding:held{instance=%q, level='fault'}" $labels.instance | query | sortByLabel "cause" -}}
+            Found {{ .Labels.cause }} on {{ .Labels.device }}. {{ end }}
+          runbook_url: alerts/runbooks.md#linkpulsebusbandwidthbelowhardware
+
+      - alert: LinkpulseLinkDegraded
+        expr: |
+          group by (instance, node, probe, target) (instance:linkpulse_degraded:held{probe!="allreduce", measure!="latency"})
+          unless on (instance, probe) instance:linkpulse_fleet_drop:member
+        labels:
+          severity: critical
+          node: "{{ or $labels.node $labels.instance }}"
+          device: "{{ $labels.target }}"
+          cause: "{{ $labels.probe }}_slow"
+        annotations:
+          summary: A link's bandwidth is confirmed to be low.
+          description: >-
+            {{ $labels.probe }} on {{ $labels.target }} of {{ or $labels.node $labels.instance }} is slow.
+            {{ range printf "instance:linkpulse_finding:held{instance=%q, level='fault'}" $labels.instance | query | sortByLabel "cause" -}}
+            Found {{ .Labels.cause }} on {{ .Labels.device }}. {{ end }}
+          runbook_url: alerts/runbooks.md#linkpulselinkdegraded
+
+      - alert: LinkpulseLatencyDegraded
+        expr: |
+          instance:linkpulse_degraded:held{measure="latency"}
+        for: 15m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: "{{ $labels.target }}"
+          cause: "{{ $labels.probe }}_latency"
+        annotations:
+          summary: A latency is confirmed to be high.
+          description: >-
+            The latency of {{ $labels.probe }} on {{ $labels.target }} of {{ or $labels.node $labels.instance }}
+            is above its baseline.
+          runbook_url: alerts/runbooks.md#linkpulselatencydegraded
+
+      - record: node:linkpulse_bus_bandwidth:bytes_per_second
+        expr: |
+          max by (instance) (linkpulse_allreduce_bus_bandwidth_bytes_per_second{target="all"})
+          * on (instance) group_right () instance:linkpulse_node:held
+
+      - record: node:linkpulse_baseline_bus_bandwidth:bytes_per_second
+        expr: |
+          max by (instance) (last_over_time(linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{target="all"}[15m]))
+          * on (instance) group_right () instance:linkpulse_node:held
+
+      # Baselines are compared, since one dip just before a long job would stay the last reading for days.
+      - alert: LinkpulseBusBandwidthBelowClass
+        expr: |
+          max by (instance, node, hardware_class) (node:linkpulse_baseline_bus_bandwidth:bytes_per_second)
+          / on (hardware_class) group_left () (
+            quantile by (hardware_class) (0.5, node:linkpulse_baseline_bus_bandwidth:bytes_per_second)
+            and count by (hardware_class) (node:linkpulse_baseline_bus_bandwidth:bytes_per_second) >= 4
+          ) < 0.9
+        for: 30m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: all
+          cause: below_class
+        annotations:
+          summary: A node has always been slower than its class.
+          description: >-
+            The baseline bus bandwidth of {{ or $labels.node $labels.instance }} is
+            {{ $value | humanizePercentage }} of the median of class {{ $labels.hardware_class }}.
+          runbook_url: alerts/runbooks.md#linkpulsebusbandwidthbelowclass
+
+      - record: node:linkpulse_bandwidth_ratio:min
+        expr: |
+          min by (instance) (instance:linkpulse_bandwidth_ratio:min) * on (instance) group_right () instance:linkpulse_node:held
+
+  - name: linkpulse-nvlink
+    rules:
+      # A driver upgrade or a reset is two changes.
+      - alert: LinkpulseNvlinkFlapping
+        expr: |
+          max by (instance, node, device) (changes(linkpulse_gpu_nvlinks{state="up"}[1h])) >= 4
+          or max by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind="recovery"}[1h])) >= 3
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          cause: nvlink_flapping
+        annotations:
+          summary: NVLinks keep going down or retraining.
+          description: >-
+            The NVLinks of {{ $labels.device }} on {{ or $labels.node $labels.instance }} have gone down
+            or retrained several times within an hour.
+          runbook_url: alerts/runbooks.md#linkpulsenvlinkflapping
+
+      # `for` outlasts the first window, so one burst is not enough.
+      - alert: LinkpulseNvlinkErrors
+        expr: |
+          sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind=~"crc|replay|packet|symbol"}[10m])) > 100
+          or sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind="recovery_failed"}[30m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          cause: nvlink_errors
+        annotations:
+          summary: NVLinks are accumulating errors.
+          description: >-
+            The NVLink error counters of {{ $labels.device }} on {{ or $labels.node $labels.instance }} keep rising.
+          runbook_url: alerts/runbooks.md#linkpulsenvlinkerrors
+
+  - name: linkpulse-rdma
+    rules:
+      # The rates are NVSentinel's limits.
+      - alert: LinkpulsePortErrors
+        expr: |
+          max by (instance, node, device, port, counter) (
+            increase(linkpulse_rdma_port_errors_total{counter=~"local_link_integrity_errors|excessive_buffer_overrun_errors"}[30m]) > 0
+            or increase(linkpulse_rdma_port_errors_total{counter="symbol_error"}[30m]) > 60
+            or increase(linkpulse_rdma_port_errors_total{counter="link_error_recovery"}[10m]) > 50
+            or rate(linkpulse_rdma_port_errors_total{counter="port_rcv_errors"}[10m]) > 10
+          )
+        for: 5m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          cause: "{{ $labels.counter }}"
+        annotations:
+          summary: An RDMA port is accumulating errors.
+          description: >-
+            {{ $labels.counter }} of {{ $labels.device }}:{{ $labels.port }} on
+            {{ or $labels.node $labels.instance }} is rising too fast.
+          runbook_url: alerts/runbooks.md#linkpulseporterrors
+
+      # Other rejections are a program's own mistakes.
+      - alert: LinkpulseKnemFailures
+        expr: |
+          label_replace(
+            sum by (instance, node) (increase(linkpulse_knem_requests_failed_total[30m])) > 0
+            or sum by (instance, node) (increase(linkpulse_knem_requests_rejected_total{reason=~".*(memory|pin).*"}[30m])) > 0,
+            "cause", "knem_requests_failing", "", ""
+          )
+          or max by (instance, node, cause) (instance:linkpulse_finding:held{cause="knem_missing"})
+        for: 10m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: knem
+        annotations:
+          summary: knem copies fail, or the module is gone.
+          description: >-
+            {{ $labels.cause }} on {{ or $labels.node $labels.instance }}. MPI jobs fall back
+            to slower copies, or abort.
+          runbook_url: alerts/runbooks.md#linkpulseknemfailures
+
+  - name: linkpulse-coverage
+    rules:
+      # 0 healthy, 1 unknown, 2 problem.
+      - record: node:linkpulse_status:code
+        expr: |
+          max by (instance) (
+            linkpulse_status{status="problem"} * 2 or linkpulse_status{status="unknown"}
+          ) * on (instance) group_right () instance:linkpulse_node:held
+
+      - record: node:linkpulse_unmeasured:seconds
+        expr: |
+          (time() - min by (instance) (linkpulse_unmeasured_since_timestamp_seconds{probe=~"allreduce|pcie"}))
+          * on (instance) group_right () instance:linkpulse_node:held
+
+      # The kinds left out have alerts of their own.
+      - alert: LinkpulseTopologyDrift
+        expr: |
+          max by (instance, node, device, kind) (last_over_time(linkpulse_topology_drift{kind!~"missing|nvlinks|pcie_link|port_rate"}[10m]))
+        for: 30m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          cause: "drift_{{ $labels.kind }}"
+        annotations:
+          summary: The node differs from its accepted topology.
+          description: >-
+            {{ $labels.device }} of {{ or $labels.node $labels.instance }} has changed: {{ $labels.kind }}.
+          runbook_url: alerts/runbooks.md#linkpulsetopologydrift
+
+      - alert: LinkpulseProbeHung
+        expr: |
+          group by (instance, node, target) (last_over_time(linkpulse_probe_last_outcome{reason="worker_stuck"}[5m]))
+        for: 10m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: "{{ $labels.target }}"
+          cause: worker_stuck
+        annotations:
+          summary: A probe is blocked in the kernel and cannot be killed.
+          description: >-
+            A worker on {{ $labels.target }} of {{ or $labels.node $labels.instance }} has outlived SIGKILL.
+          runbook_url: alerts/runbooks.md#linkpulseprobehung
+
+      - alert: LinkpulseNodeUnmeasured
+        expr: |
+          max by (instance, node) (node:linkpulse_unmeasured:seconds) > 7 * 86400
+          unless on (instance) linkpulse_probe_last_outcome{reason=~"mig_enabled|exclusive_mode"}
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: node
+          cause: unmeasured
+        annotations:
+          summary: A node has not been measured for a week.
+          description: >-
+            A GPU probe of {{ or $labels.node $labels.instance }} has had no turn for
+            {{ $value | humanizeDuration }}.
+          runbook_url: alerts/runbooks.md#linkpulsenodeunmeasured
+
+      - alert: LinkpulseCannotMeasure
+        expr: |
+          group by (instance, node, reason) (linkpulse_probe_last_outcome{reason=~"driver_missing|library_missing|gpu_state_unknown"})
+          unless on (instance) linkpulse_pauses{kind="maintenance"} > 0
+        for: 2h
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: node
+          cause: "{{ $labels.reason }}"
+        annotations:
+          summary: Something other than a job keeps probes from running.
+          description: >-
+            Probes of {{ or $labels.node $labels.instance }} have been skipped for two hours: {{ $labels.reason }}.
+          runbook_url: alerts/runbooks.md#linkpulsecannotmeasure
+
+      - alert: LinkpulseStateNotStored
+        expr: |
+          group by (instance, node) (linkpulse_state_persistent == 0 or linkpulse_state_damaged_files > 0)
+        for: 30m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: node
+          cause: state
+        annotations:
+          summary: Baselines are not being stored, or were lost.
+          description: >-
+            The state directory of {{ or $labels.node $labels.instance }} cannot be written, or had a damaged file.
+          runbook_url: alerts/runbooks.md#linkpulsestatenotstored
+
+      - alert: LinkpulseExporterDown
+        expr: |
+          group by (instance, node) (up{job=~".*linkpulse.*"} == 0 or up{app_kubernetes_io_name="linkpulse"} == 0)
+          or label_replace(absent(linkpulse_build_info) unless on () (up{job=~".*linkpulse.*"} or up{app_kubernetes_io_name="linkpulse"}), "node", "fleet", "", "")
+        for: 30m
+        labels:
+          severity: warning
+          node: "{{ or $labels.node $labels.instance }}"
+          device: node
+          cause: exporter_down
+        annotations:
+          summary: The exporter does not answer.
+          description: >-
+            linkpulse on {{ or $labels.node $labels.instance }} has not been scraped for half an hour.
+          runbook_url: alerts/runbooks.md#linkpulseexporterdown

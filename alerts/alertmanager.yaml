@@ -1,0 +1,39 @@
+# One fault, one page. Merge `inhibit_rules` and the inner route into your own configuration, and name your receivers.
+route:
+  receiver: tickets
+  routes:
+    - matchers: ['alertname=~"Linkpulse.*"']
+      group_by: [node, severity]
+      # The follow-up probes confirm their own verdicts within moments of the first.
+      group_wait: 1m
+      receiver: tickets
+      routes:
+        - matchers: ['severity="critical"']
+          receiver: pages
+
+receivers:
+  - name: pages
+  - name: tickets
+
+inhibit_rules:
+  # Lost hardware and wrong data explain any slowness.
+  - source_matchers: ['alertname=~"Linkpulse(WrongData|GpuMissing|AdapterMissing)"']
+    target_matchers: ['alertname=~"Linkpulse(BusBandwidthBelow.*|LinkDegraded)"']
+    equal: [node]
+  # A slow allreduce already lists the slow parts behind it.
+  - source_matchers: ['alertname=~"LinkpulseBusBandwidthBelow(Baseline|Hardware)"']
+    target_matchers: ['alertname="LinkpulseLinkDegraded"']
+    equal: [node]
+  # Whoever is paged for a node sees all that is wrong with it.
+  - source_matchers: ['alertname=~"Linkpulse.*"', 'severity="critical"']
+    target_matchers: ['alertname=~"Linkpulse.*"', 'severity="warning"', 'alertname!="LinkpulseExporterDown"']
+    equal: [node]
+  - source_matchers: ['alertname="LinkpulseProbeHung"']
+    target_matchers: ['alertname=~"Linkpulse(ProbeFailing|NodeUnmeasured)"']
+    equal: [node]
+  - source_matchers: ['alertname="LinkpulseCannotMeasure"']
+    target_matchers: ['alertname="LinkpulseNodeUnmeasured"']
+    equal: [node]
+  # A change to the whole fleet also moves the classes' medians, and slows small messages.
+  - source_matchers: ['alertname="LinkpulseFleetBandwidthDrop"']
+    target_matchers: ['alertname=~"Linkpulse(BusBandwidthBelowClass|LatencyDegraded)"']

@@ -1,0 +1,64 @@
+rule_files: [../rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: one reset is no flapping, and two are
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_gpu_nvlinks{instance="a", node="gpu-a", device="0000:1a:00.0", state="up"}'
+        values: 18x10 0 18x20 0 18x20
+    alert_rule_test:
+      - {alertname: LinkpulseNvlinkFlapping, eval_time: 30m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseNvlinkFlapping", alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="0000:1a:00.0", cause="nvlink_flapping"}'}
+
+  - name: old errors and one burst are no alert, and a steady rise is
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_gpu_nvlink_errors_total{instance="a", node="gpu-a", device="0000:1a:00.0", kind="crc"}'
+        values: 9000x20 20000x40 20000+50x40
+      - series: 'linkpulse_gpu_nvlink_errors_total{instance="a", node="gpu-a", device="0000:1a:00.0", kind="recovery_failed"}'
+        values: 2x100
+    alert_rule_test:
+      - {alertname: LinkpulseNvlinkErrors, eval_time: 20m, exp_alerts: []}
+      - {alertname: LinkpulseNvlinkErrors, eval_time: 29m, exp_alerts: []}
+      - {alertname: LinkpulseNvlinkErrors, eval_time: 40m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseNvlinkErrors", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="0000:1a:00.0", cause="nvlink_errors"}'}
+
+  - name: a few symbol errors are no alert, and an overrun is
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_rdma_port_errors_total{instance="a", node="gpu-a", device="mlx5_0", port="1", counter="symbol_error"}'
+        values: 500+1x100
+      - series: 'linkpulse_rdma_port_errors_total{instance="a", node="gpu-a", device="mlx5_0", port="1", counter="excessive_buffer_overrun_errors"}'
+        values: 3x50 4x50
+    alert_rule_test:
+      - {alertname: LinkpulsePortErrors, eval_time: 45m, exp_alerts: []}
+      - {alertname: LinkpulsePortErrors, eval_time: 95m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulsePortErrors", alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="mlx5_0", cause="excessive_buffer_overrun_errors"}'}
+
+  - name: a program's own mistakes are not knem's failures
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_knem_requests_rejected_total{instance="a", node="gpu-a", reason="unexisting_region_cookie"}'
+        values: 0+5x100
+      - series: 'linkpulse_knem_requests_failed_total{instance="a", node="gpu-a", during="dma_copy"}'
+        values: 7x50 8x50
+    alert_rule_test:
+      - {alertname: LinkpulseKnemFailures, eval_time: 45m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseKnemFailures", alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="knem", cause="knem_requests_failing"}'}

@@ -1,0 +1,214 @@
+rule_files: [../rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: wrong_data is an alert at once, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="wrong_data", device="0000:1a:00.0", level="fault"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulseWrongData, eval_time: 4m, exp_alerts: []}
+      - {alertname: LinkpulseWrongData, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseWrongData", alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-a", device="0000:1a:00.0", cause="wrong_data"}'}
+
+  - name: gpu_lost is an alert once it has lasted, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="gpu_lost", device="0000:1a:00.0", level="fault"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulseGpuMissing, eval_time: 9m, exp_alerts: []}
+      - {alertname: LinkpulseGpuMissing, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseGpuMissing", alertstate="firing"})
+        eval_time: 11m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-a", device="0000:1a:00.0", cause="gpu_lost"}'}
+
+  - name: adapter_missing is an alert once it has lasted, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="adapter_missing", device="mlx5_0", level="fault"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulseAdapterMissing, eval_time: 24m, exp_alerts: []}
+      - {alertname: LinkpulseAdapterMissing, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseAdapterMissing", alertstate="firing"})
+        eval_time: 26m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-a", device="mlx5_0", cause="adapter_missing"}'}
+
+  - name: nvlink_down is an alert once it has lasted, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="nvlink_down", device="0000:1a:00.0", level="fault"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulseNvlinkDown, eval_time: 19m, exp_alerts: []}
+      - {alertname: LinkpulseNvlinkDown, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseNvlinkDown", alertstate="firing"})
+        eval_time: 21m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="0000:1a:00.0", cause="nvlink_down"}'}
+
+  - name: port_down is an alert once it has lasted, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="port_down", device="mlx5_0:1", level="fault"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulsePortDown, eval_time: 14m, exp_alerts: []}
+      - {alertname: LinkpulsePortDown, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulsePortDown", alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="mlx5_0:1", cause="port_down"}'}
+
+  - name: port_flapping is an alert at once, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="port_flapping", device="mlx5_0:1", level="warning"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulsePortFlapping, eval_time: 4m, exp_alerts: []}
+      - {alertname: LinkpulsePortFlapping, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulsePortFlapping", alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="mlx5_0:1", cause="port_flapping"}'}
+
+  - name: probe_failing is an alert once it has lasted, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="probe_failing", device="all", level="fault"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulseProbeFailing, eval_time: 19m, exp_alerts: []}
+      - {alertname: LinkpulseProbeFailing, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseProbeFailing", alertstate="firing"})
+        eval_time: 21m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="all", cause="probe_failing"}'}
+
+  - name: pcie_downtrained is an alert once it has lasted, and resolves
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="pcie_downtrained", device="0000:1a:00.0", level="warning"}'
+        values: _x5 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulseHardwareFinding, eval_time: 34m, exp_alerts: []}
+      - {alertname: LinkpulseHardwareFinding, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseHardwareFinding", alertstate="firing"})
+        eval_time: 36m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="0000:1a:00.0", cause="pcie_downtrained"}'}
+
+  - name: hardware that is away for maintenance pages nobody
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_pauses{instance="a", node="gpu-a", kind="maintenance"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="gpu_lost", device="0000:1a:00.0", level="fault"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="adapter_missing", device="mlx5_0", level="fault"}'
+        values: 1x200
+    alert_rule_test:
+      - {alertname: LinkpulseGpuMissing, eval_time: 1h, exp_alerts: []}
+      - {alertname: LinkpulseAdapterMissing, eval_time: 1h, exp_alerts: []}
+
+  - name: correctable PCIe errors and a low memlock limit are no ticket
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="pcie_errors", device="0000:1a:00.0", level="info"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="memlock_too_low", device="node", level="warning"}'
+        values: 1x200
+    alert_rule_test:
+      - {alertname: LinkpulseHardwareFinding, eval_time: 1h, exp_alerts: []}
+      - {alertname: LinkpulseProbeFailing, eval_time: 1h, exp_alerts: []}
+
+  - name: only a recent Xid of a link is an alert
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_kernel_events_total{instance="a", node="gpu-a", source="xid", device="0000:1a:00.0", code="74", class="link"}'
+        values: 1x200
+      - series: 'linkpulse_kernel_events_total{instance="a", node="gpu-a", source="xid", device="0000:1a:00.0", code="13", class="application"}'
+        values: 1+1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="nvlink_errors", device="0000:1a:00.0", level="warning"}'
+        values: 1x60 stale
+    alert_rule_test:
+      - {alertname: LinkpulseLinkXid, eval_time: 65m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseLinkXid", alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="0000:1a:00.0", cause="xid_74"}'}
+
+  - name: an alert outlasts a new pod, and is given up an hour after its node has gone
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a", pod="old"}'
+        values: 1x10 stale
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="wrong_data", device="0000:1a:00.0", level="fault", pod="old"}'
+        values: 1x10 stale
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a", pod="new"}'
+        values: _x30 1x10 stale
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="wrong_data", device="0000:1a:00.0", level="fault", pod="new"}'
+        values: _x30 1x10 stale
+    alert_rule_test:
+      - {alertname: LinkpulseWrongData, eval_time: 105m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="LinkpulseWrongData"}[3h]) < 99
+        eval_time: 105m
+        exp_samples: []
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseWrongData", alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-a", device="0000:1a:00.0", cause="wrong_data"}'}
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseWrongData", alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-a", device="0000:1a:00.0", cause="wrong_data"}'}
+
+  - name: what was mended before a restart does not come back during it
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x20 stale
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="wrong_data", device="0000:1a:00.0", level="fault"}'
+        values: 1x10 stale
+    alert_rule_test:
+      - {alertname: LinkpulseWrongData, eval_time: 25m, exp_alerts: []}
