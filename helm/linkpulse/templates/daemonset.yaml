@@ -1,0 +1,125 @@
+{{- $name := include "linkpulse.name" . -}}
+{{- $full := not .Values.reducedPrivileges -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "linkpulse.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "linkpulse.selector" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels: {{- merge (include "linkpulse.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        checksum/config: {{ include (print .Template.BasePath "/configmap.yaml") . | sha256sum }}
+        {{- if and .Values.scrapeAnnotations (not .Values.podMonitor.enabled) }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ .Values.port | quote }}
+        {{- end }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      # To see jobs' processes, and RoCE addresses and counters.
+      hostPID: {{ $full }}
+      hostNetwork: {{ $full }}
+      serviceAccountName: {{ $name }}
+      automountServiceAccountToken: {{ .Values.nodeCondition.enabled }}
+      enableServiceLinks: false
+      priorityClassName: {{ .Values.priorityClassName | default (include "linkpulse.globalName" .) | quote }}
+      {{- with .Values.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      {{- range $key, $value := dict "nodeSelector" .Values.nodeSelector "affinity" .Values.affinity "tolerations" .Values.tolerations "imagePullSecrets" .Values.image.pullSecrets }}
+      {{- with $value }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: linkpulse
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve]
+          # Variables and not flags, so that commands run by `kubectl exec` have them too.
+          env:
+            - {name: LINKPULSE_CONFIG__FILE, value: /etc/linkpulse/linkpulse.yaml}
+            - {name: LINKPULSE_STATE__DIR, value: /var/lib/linkpulse}
+            - {name: LINKPULSE_KUBELET__SOCKET, value: /var/lib/kubelet/pod-resources/kubelet.sock}
+            - {name: LINKPULSE_WEB__LISTEN_ADDRESS, value: ":{{ .Values.port }}"}
+            - name: LINKPULSE_NODE__NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if .Values.webConfigSecret }}
+            - {name: LINKPULSE_WEB__CONFIG__FILE, value: /etc/linkpulse-web/web-config.yml}
+            {{- end }}
+            {{- with .Values.nccl.hostConfigFile }}
+            - {name: NCCL_CONF_FILE, value: {{ printf "/host/nccl/%s" (base .) | quote }}}
+            {{- end }}
+            # Every GPU is seen, and none is requested.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+            {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.port }}}
+          {{- range $probe, $path := dict "livenessProbe" "/-/healthy" "readinessProbe" "/-/ready" }}
+          {{ $probe }}:
+            {{- if $.Values.webConfigSecret }}
+            tcpSocket: {port: metrics}
+            {{- else }}
+            httpGet: {path: {{ $path }}, port: metrics}
+            {{- end }}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          {{- end }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            # The state directory and the kubelet's socket are root's.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- if $full }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- end }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/linkpulse, readOnly: true}
+            - {name: state, mountPath: /var/lib/linkpulse}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: shm, mountPath: /dev/shm}
+            {{- if $full }}
+            - {name: infiniband, mountPath: /dev/infiniband}
+            {{- end }}
+            {{- if .Values.webConfigSecret }}
+            - {name: web, mountPath: /etc/linkpulse-web, readOnly: true}
+            {{- end }}
+            {{- if .Values.nccl.hostConfigFile }}
+            - {name: nccl-config, mountPath: /host/nccl, readOnly: true}
+            {{- end }}
+            {{- if .Values.nccl.hostLibrary }}
+            - {name: nccl-library, mountPath: /opt/site-nccl/libnccl.so.2, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        - {name: config, configMap: {name: {{ $name }}}}
+        - {name: state, hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}}
+        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" .Values.kubeletRootDir | quote }}, type: Directory}}
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ .Values.shmSize }}}}
+        {{- if $full }}
+        # A privileged container's own copy of /dev would miss adapters whose driver loads later.
+        - {name: infiniband, hostPath: {path: /dev/infiniband, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- with .Values.webConfigSecret }}
+        - {name: web, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with .Values.nccl.hostConfigFile }}
+        # Its directory, since a mounted file goes stale when an editor replaces it.
+        - {name: nccl-config, hostPath: {path: {{ dir . | quote }}, type: Directory}}
+        {{- end }}
+        {{- with .Values.nccl.hostLibrary }}
+        - {name: nccl-library, hostPath: {path: {{ quote . }}, type: File}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -1,0 +1,51 @@
+{{- $labels := include "linkpulse.labels" . | fromYaml -}}
+{{- if .Values.podMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "linkpulse.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- merge (dict) .Values.podMonitor.labels $labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "linkpulse.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .Values.podMonitor.interval }}
+      # A new pod goes on with the series of the old one.
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+        - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
+        - {targetLabel: job, replacement: linkpulse}
+        - {action: labeldrop, regex: pod}
+      {{- with .Values.podMonitor.endpoint }}{{ toYaml . | nindent 6 }}{{ end }}
+{{- end }}
+{{- if .Values.prometheusRule.enabled }}
+{{- $rules := .Files.Get "files/rules.yaml" | required "files/rules.yaml must be a link to alerts/rules.yaml" }}
+{{- with .Values.prometheusRule.runbookBaseUrl }}
+{{- $rules = replace "runbook_url: " (printf "runbook_url: %s/" (trimSuffix "/" .)) $rules }}
+{{- end }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "linkpulse.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- merge (dict) .Values.prometheusRule.labels $labels | toYaml | nindent 4 }}
+spec: {{- $rules | nindent 2 }}
+{{- end }}
+{{- if .Values.dashboards.enabled }}
+{{- range $path, $_ := .Files.Glob "files/*.json" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "linkpulse.name" $ }}-{{ base $path | trimSuffix ".json" }}
+  namespace: {{ $.Values.dashboards.namespace | default $.Release.Namespace }}
+  labels: {{- merge (dict) $.Values.dashboards.labels $labels | toYaml | nindent 4 }}
+  annotations: {{- toYaml $.Values.dashboards.annotations | nindent 4 }}
+data:
+  linkpulse-{{ base $path }}: {{ $.Files.Get $path | toJson }}
+{{- end }}
+{{- end }}

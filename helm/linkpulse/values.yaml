@@ -1,0 +1,94 @@
+image:
+  # Build and push it with `make image`; docs/kubernetes.md has the steps.
+  repository: linkpulse
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Any of docs/settings.md, as in the settings file. A change rolls the pods.
+config: {}
+
+# Any word. Each node that has not had it before accepts its topology and learns its baselines anew.
+accept: ""
+
+# The content of a file from `linkpulse baseline export`: --set-file reference=h100.json
+# A node that has no state starts from it, so use one release for each class of nodes.
+reference: ""
+
+nccl:
+  # The host's nccl.conf, such as /etc/nccl.conf, so that a bad setting in it shows.
+  hostConfigFile: ""
+  # The libnccl.so.2 on the host that jobs use, in place of the image's.
+  hostLibrary: ""
+
+port: 19400
+# A Secret with web-config.yml and the files that it names; see docs/web.md.
+webConfigSecret: ""
+
+stateDir: /var/lib/linkpulse
+kubeletRootDir: /var/lib/kubelet
+
+# Runs without privileges and outside the host's namespaces. docs/kubernetes.md says what that costs.
+reducedPrivileges: false
+
+# Empty where NVIDIA's is the default runtime.
+runtimeClassName: nvidia
+# Set a key to null to drop it.
+nodeSelector:
+  nvidia.com/gpu.present: "true"
+# The GPU Operator changes this label to evict the driver's clients before an upgrade. Older ones do not set it.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions: [{key: nvidia.com/gpu.deploy.client, operator: In, values: ["true"]}]
+        - matchExpressions: [{key: nvidia.com/gpu.deploy.client, operator: DoesNotExist}]
+# A node that is tainted for repair is the one to watch.
+tolerations:
+  - operator: Exists
+# If empty, the chart makes a high class that never preempts a job.
+priorityClassName: ""
+
+# The limit is a worker's guard.worker_memory, /dev/shm and the exporter. A CPU limit would skew the readings.
+resources:
+  requests: {cpu: 10m, memory: 128Mi}
+  limits: {memory: 10Gi}
+shmSize: 1Gi
+
+maxUnavailable: 10%
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# prometheus.io annotations on the pods. They are left out with a PodMonitor.
+scrapeAnnotations: true
+
+# `labels` are those that your Prometheus selects by, such as `release: kube-prometheus-stack`.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  # More fields of the endpoint, such as scheme, tlsConfig and basicAuth.
+  endpoint: {}
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your people can read this repository, such as https://git.example.com/linkpulse/blob/main
+  runbookBaseUrl: ""
+
+# ConfigMaps for Grafana's sidecar.
+dashboards:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+  # The release's if empty.
+  namespace: ""
+
+# The InterconnectProblem condition on each Node, and Events.
+nodeCondition:
+  enabled: false
