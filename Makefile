@@ -1,4 +1,8 @@
-.PHONY: run build test test-lab lint bench-baseline bench-rdma bench-gaps soak build-tools
+.PHONY: run build image demo dashboards test test-lab lint bench-baseline bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
+
+PYTHON = target/tools/python/bin
+IMAGE ?= linkpulse:0.1.0
+ENGINE ?= podman
 
 ## Builds the exporter and runs it. Flags go in ARGS.
 run: build
@@ -7,28 +11,43 @@ run: build
 build: build-tools
 	cargo build --release --locked
 
+## ENGINE may also be docker or buildah. Its flags go in ARGS.
+image: build
+	$(ENGINE) build --file helm/Containerfile --tag $(IMAGE) $(ARGS) .
+
+## A simulated node loses some NVLinks, and a real Prometheus alerts.
+demo: build-tools monitoring-tools
+	cargo test --workspace --locked --test demo
+
+dashboards: $(PYTHON)/ruff
+	$(PYTHON)/python -B grafana/source/generate.py grafana
+
 ## Unit tests, and the simulated node with a real Prometheus and Alertmanager.
-test: build-tools
-	tests/tools/unpack prometheus prometheus-alertmanager prometheus-node-exporter
-	cargo test --workspace --locked -- --include-ignored --skip ::full --skip real_gpu
+test: build-tools monitoring-tools
+	cargo test --workspace --locked -- --include-ignored --skip ::full --skip real_gpu --skip lab::
 
 IN_GUEST = cargo test --release --locked -p linkpulse --test lab \
 	--config "target.'cfg(all())'.runner = '$(CURDIR)/tests/lab/vm'" -- --test-threads=1
 
-## The release binary on a real kernel, in a QEMU guest.
+## The chart on a real control plane, the image, a browser; and the release binary on a real kernel in QEMU.
 test-lab: build-tools
+	tests/lab/prepare-fleet
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads=1 lab::
 	tests/lab/prepare
 	$(IN_GUEST)
 
-lint: build-tools target/tools/python/bin/ruff
+lint: build-tools $(PYTHON)/ruff
 	tests/tools/unpack shellcheck
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy -p linkpulse --no-default-features --locked -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --no-deps --locked -p linkpulse-core
 	git grep -lE '^#!/(usr/bin/env bash|bin/sh)' | xargs target/tools/usr/bin/shellcheck
-	target/tools/python/bin/ruff check
-	target/tools/python/bin/ruff format --check
+	$(PYTHON)/ruff check
+	$(PYTHON)/ruff format --check
+	$(PYTHON)/mypy --strict --cache-dir target/mypy grafana/source
+	mkdir -p target/dashboards && $(PYTHON)/python -B grafana/source/generate.py target/dashboards
+	diff --exclude=source grafana target/dashboards
 
 ## The baseline rules against thousands of simulated node-months.
 bench-baseline: build-tools
@@ -37,6 +56,10 @@ bench-baseline: build-tools
 ## Months of jobs replayed through the scheduler.
 bench-gaps: build-tools
 	cargo test --release --locked -p linkpulse-core --lib replay::full -- --ignored --nocapture
+
+## The rules and the fleet dashboard on 1,000 nodes' series.
+bench-fleet: build-tools monitoring-tools
+	cargo test --workspace --locked --test e2e full_fleet -- --ignored --nocapture
 
 ## 10,000 probe runs and 100,000 scrapes on the simulated node.
 soak: build-tools
@@ -50,7 +73,11 @@ bench-rdma: build-tools
 build-tools:
 	@tests/tools/install gcc g++ libc6-dev cmake libclang-dev
 
-target/tools/python/bin/ruff:
+monitoring-tools:
+	@tests/tools/unpack prometheus prometheus-alertmanager prometheus-node-exporter
+
+$(PYTHON)/ruff: tests/tools/requirements.txt
 	tests/tools/install python3-venv
 	python3 -m venv target/tools/python
-	target/tools/python/bin/pip install -q ruff==0.17.8
+	$(PYTHON)/pip install -q -r $<
+	touch $@

@@ -1,5 +1,6 @@
 //! From a slow link to an alert in Alertmanager, through a real Prometheus.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 
 use crate::support::*;
@@ -20,6 +21,7 @@ fn a_slow_link_raises_the_alert_and_mending_it_resolves_it() {
     nodes[1].change(|scenario| scenario.gpus[3].nvlinks = 12);
     let alerts = wait_for("the alert", || Some(monitoring.alerts()).filter(|alerts| !alerts.is_empty()));
     let [alert] = &alerts[..] else { panic!("{alerts:?}") };
+    assert_eq!(alert["receivers"], json!([{"name": "pages"}]));
     assert_eq!(alert["labels"]["alertname"], "LinkpulseBusBandwidthBelowBaseline");
     assert_has(&alert["annotations"]["description"], "on gpu-1 is 282GB/s against a baseline of 423GB/s");
 
@@ -36,9 +38,165 @@ fn promtool_accepts_the_metrics() {
     assert_eq!((ran.code, ran.stderr.as_str()), (0, ""));
 }
 
+const RULE_TESTS: [&str; 4] = ["bandwidth", "counters", "coverage", "findings"];
+
+fn rules_in(file: &mut Value) -> impl Iterator<Item = &mut Value> {
+    file["groups"].as_array_mut().unwrap().iter_mut().flat_map(|group| group["rules"].as_array_mut().unwrap())
+}
+
+fn shipped_alerts() -> Vec<Value> {
+    rules_in(&mut yaml("alerts/rules.yaml")).map(Value::take).filter(|rule| rule["alert"].is_string()).collect()
+}
+
 #[test]
 #[ignore = "needs promtool; run by `make test`"]
 fn the_rules_pass_their_promtool_tests() {
-    let ran = finish(tool("promtool").args(["test", "rules", "alerts/rules.test.yaml"]).current_dir(ROOT));
+    let files = RULE_TESTS.map(|name| format!("alerts/tests/{name}.yaml"));
+    let ran = finish(tool("promtool").args(["test", "rules"]).args(files).current_dir(ROOT));
     assert_eq!(ran.code, 0, "{}{}", ran.stdout, ran.stderr);
+}
+
+#[test]
+fn every_alert_is_tested_both_ways_and_has_a_runbook() {
+    let tests = RULE_TESTS.map(|name| yaml(&format!("alerts/tests/{name}.yaml"))["tests"].take());
+    let checks = |kind: &str| -> Vec<Value> {
+        tests
+            .iter()
+            .flat_map(|file| file.as_array().unwrap())
+            .filter_map(|test| test[kind].as_array())
+            .flatten()
+            .cloned()
+            .collect()
+    };
+    let (silences, firings) = (checks("alert_rule_test"), checks("promql_expr_test"));
+    let (mut pages, runbooks) = (Vec::new(), include_str!("../../alerts/runbooks.md"));
+    for alert in shipped_alerts() {
+        let name = alert["alert"].as_str().unwrap();
+        assert!(silences.iter().any(|check| check["alertname"] == name && check["exp_alerts"] == json!([])), "{name}");
+        let is_firing =
+            |check: &&Value| check["expr"].as_str().unwrap().contains(&format!(r#""{name}", alertstate="firing""#));
+        let labels = &firings.iter().find(is_firing).expect(name)["exp_samples"][0]["labels"];
+        ["severity", "node", "device", "cause"].iter().for_each(|label| assert_has(labels, &format!("{label}=")));
+
+        assert_eq!(alert["annotations"]["runbook_url"], format!("alerts/runbooks.md#{}", name.to_lowercase()));
+        let runbook = runbooks.split("\n## ").find(|section| section.lines().next() == Some(name)).expect(name);
+        assert!(runbook.contains("**Check.**") && runbook.contains("**Do.**"), "{name}");
+        assert_has(include_str!("../../docs/alerts.md"), &format!("`{}`", name.replace("Linkpulse", "")));
+        pages.extend((alert["labels"]["severity"] == "critical").then(|| name.replace("Linkpulse", "")));
+    }
+    let bandwidth = ["FleetBandwidthDrop", "BusBandwidthBelowBaseline", "BusBandwidthBelowHardware", "LinkDegraded"];
+    assert_eq!(pages, [&["WrongData", "GpuMissing", "AdapterMissing"][..], &bandwidth].concat());
+}
+
+/// The rules without their waits, and with a week turned into a moment.
+fn impatient(targets: &[(&str, Option<&str>)]) -> Monitoring {
+    let mut rules = yaml("alerts/rules.yaml");
+    for rule in rules_in(&mut rules) {
+        rule.as_object_mut().unwrap().remove("for");
+        rule["expr"] = rule["expr"].as_str().unwrap().replace("7 * 86400", "30").into();
+    }
+    Monitoring::launch(tempfile::tempdir().unwrap(), Monitoring::job(targets), rules, "1s")
+}
+
+#[test]
+#[ignore = "needs Prometheus and Alertmanager; run by `make test`"]
+fn one_fault_is_one_page() {
+    let mut node = fully_equipped();
+    keep_two(&mut node);
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
+    let monitoring = impatient(&[(&exporter.address, Some("gpu-0"))]);
+    let mut expect = |change: fn(&mut Scenario), inhibited: &[&str], notified: &str| {
+        node.change(change);
+        wait_until(notified, || {
+            let (active, suppressed): (Vec<_>, _) =
+                monitoring.alerts().into_iter().partition(|it| it["status"]["state"] == "active");
+            alert_names(&active) == [notified]
+                && inhibited.iter().all(|name| alert_names(&suppressed).contains(&(*name).to_owned()))
+        });
+    };
+    expect(|it| it.gpus[1].nvlinks = 12, &["LinkDegraded", "NvlinkDown"], "BusBandwidthBelowBaseline");
+    expect(|it| it.gpus[1].corrupts_sums = true, &["BusBandwidthBelowBaseline"], "WrongData");
+}
+
+fn only(probes: &[&str], change: impl FnOnce(&mut Scenario)) -> Node {
+    let mut node = fully_equipped();
+    for probe in PROBES {
+        node.set(&format!("probes.{probe}.enabled"), probes.contains(&probe));
+    }
+    keep_two(&mut node);
+    node.change(change);
+    node
+}
+
+/// promtool is fed series that we wrote. Here the exporters write them, so a wrong name or label shows.
+#[test]
+#[ignore = "needs Prometheus and Alertmanager; run by `make test`"]
+fn every_rule_fires_on_real_exporters() {
+    let mut fleet: Vec<_> =
+        [1.0, 1.0, 1.0, 0.8].map(|speed| only(&["allreduce"], |it| it.nccl_efficiency = speed)).into();
+    let of_another_class = |probes, change: fn(&mut Scenario)| {
+        let mut node = only(probes, change);
+        node.change(|scenario| scenario.gpus.iter_mut().for_each(|gpu| gpu.model = "Other".into()));
+        node
+    };
+    let mut sick = of_another_class(&PROBES[..], |_| {});
+    let mut passive = only(&["topology", "gpu_links", "rdma_ports", "knem"], |_| {});
+    passive.set("probes.rdma_ports.period", "100ms");
+    let never_fast = of_another_class(&["allreduce"], |it| it.nccl_efficiency = 0.3);
+    let busy = of_another_class(&["pcie"], |it| it.gpus[0].job = Job::training());
+    let mut unequipped = only(&["pcie"], |it| it.driver = Driver::NotLoaded);
+    unequipped.set("state.dir", "/dev/null/state");
+    let mut stuck = of_another_class(&["pcie"], |it| it.trap("cuMemAlloc_v2", Some(0), Effect::Unkillable));
+    stuck.set("probes.pcie.timeout", "5s");
+
+    let nodes = [&sick, &passive, &never_fast, &busy, &unequipped, &stuck].into_iter().chain(&fleet);
+    let exporters: Vec<_> = nodes.map(Exporter::start).collect();
+    let gone = Exporter::start(&hurried(&[])).address;
+    let targets: Vec<_> = exporters.iter().map(|it| &it.address).chain([&gone]).map(|it| (it.as_str(), None)).collect();
+    let monitoring = impatient(&targets);
+    wait_until("the baselines", || {
+        monitoring.query("node:linkpulse_baseline_bus_bandwidth:bytes_per_second").len() == 5
+    });
+    exporters[0].wait_for_value(r#"status{status="healthy"}"#, 1.0);
+
+    assert_eq!(run(&sick, "baseline set --probe allreduce 1ns").code, 0);
+    sick.log(0, "NVRM: Xid (PCI:0000:1a:00): 74, NVLink: fatal error");
+    sick.change(|it| (it.gpus[1].nvlinks, it.gpus[0].corrupts_peer_copies, it.gpus[1].pcie_lanes) = (12, true, 8));
+    for (index, is_up) in [false, true, false, true, false].into_iter().enumerate() {
+        passive.change(|scenario| {
+            scenario.adapters[0].is_up = is_up;
+            scenario.adapters[0].counters.insert("counters/symbol_error".into(), 100 * index as u64);
+            scenario.gpus[0].fields.extend([163, 162, 213, 221].map(|field| (field, 100 * index as u64)));
+        });
+        let state = if is_up { "4" } else { "1" };
+        let series =
+            format!(r#"linkpulse_rdma_port_state{{instance="{}", device="mlx5_0"}} == {state}"#, exporters[1].address);
+        wait_until("the port's state to be scraped", || !monitoring.query(&series).is_empty());
+    }
+    passive.change(|it| (it.iommu_translates, _, _) = (true, it.gpus.pop(), it.adapters.pop()));
+    fs::remove_file(passive.path("dev/knem")).unwrap();
+
+    let mut seen = BTreeSet::new();
+    let mut unseen = |but: &str| {
+        for alert in monitoring.alerts() {
+            assert!(
+                ["severity", "node", "device", "cause"].iter().all(|label| alert["labels"][label].is_string()),
+                "{alert}"
+            );
+            assert!(!["error expanding", "<no value>"].iter().any(|flaw| alert.to_string().contains(flaw)), "{alert}");
+            seen.insert(alert["labels"]["alertname"].to_string());
+        }
+        let names = shipped_alerts().into_iter().map(|alert| alert["alert"].clone());
+        names.filter(|name| name != but).map(|name| name.to_string()).filter(|name| !seen.contains(name)).collect()
+    };
+    wait_for_nothing("alerts that have not fired", || unseen("LinkpulseFleetBandwidthDrop"));
+    fleet.iter_mut().for_each(|node| node.change(|it| it.nccl_efficiency *= 0.8));
+    wait_for_nothing("alerts that have not fired", || unseen(""));
+    for rule in monitoring.rule_groups().iter().flat_map(|group| group["rules"].as_array().unwrap()) {
+        assert_eq!(rule["health"], "ok", "{rule}");
+        if rule["type"] == "recording" {
+            wait_until(&rule["name"].to_string(), || !monitoring.query(rule["name"].as_str().unwrap()).is_empty());
+        }
+    }
 }

@@ -1,14 +1,19 @@
-//! The real binary on the simulated node. Tests that need Prometheus are `#[ignore]`d, and run by `make test`.
+//! The real binary on the simulated node. Tests that need Prometheus are `#[ignore]`d, and run by `make test`;
+//! those in `lab` by `make test-lab`.
 
 mod alerting;
 mod baselines;
+mod dashboards;
 mod diagnosis;
 mod door;
 mod endurance;
+mod examples;
 mod exporter;
+mod fleet_scale;
 mod guard;
 mod knem;
 mod kubelet;
+mod lab;
 mod pauses;
 mod probes;
 mod rdma;

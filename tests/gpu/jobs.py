@@ -35,7 +35,9 @@ def gpu_workers(exporter):
 
 def gpu_files(pid):
     try:
-        return sum(str(file.readlink()).removeprefix("/dev/nvidia").isdigit() for file in Path(f"/proc/{pid}/fd").iterdir())
+        return sum(
+            str(file.readlink()).removeprefix("/dev/nvidia").isdigit() for file in Path(f"/proc/{pid}/fd").iterdir()
+        )
     except OSError:
         return 0
 

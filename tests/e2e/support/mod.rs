@@ -1,3 +1,4 @@
+mod dashboards;
 mod exporter;
 mod kubelet;
 mod monitoring;
@@ -6,10 +7,11 @@ use std::io::Read;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+pub use dashboards::Dashboard;
 pub use exporter::Exporter;
 pub use kubelet::{Kubelet, Pod};
 pub use linkpulse_sim::{Driver, Effect, Job, Node, Opener, Scenario};
-pub use monitoring::{Monitoring, ROOT, serve, tool};
+pub use monitoring::{Monitoring, ROOT, alert_names, serve, tool, yaml};
 use rustix::process::{Pid, Signal};
 pub use serde_json::{Value, json};
 
@@ -58,6 +60,31 @@ pub fn on_request() -> Node {
     node
 }
 
+/// Eight GPUs and eight adapters that have every counter of a ConnectX-7, and knem.
+pub fn fully_equipped() -> Node {
+    let mut node = hurried(&PROBES);
+    node.set("baseline.samples", 1).set("baseline.confirmations", 2);
+    for probe in PROBES {
+        node.set(&format!("probes.{probe}.period"), "2s");
+    }
+    node.change(|scenario| {
+        scenario.add_adapters();
+        scenario.adapters.iter_mut().for_each(linkpulse_sim::Adapter::add_every_counter);
+        scenario.gpus.iter_mut().for_each(|gpu| gpu.fields.extend([206, 213, 214, 221].map(|field| (field, 0))));
+    });
+    linkpulse_sim::knem::submit(&node.path("dev/knem"), 0);
+    node.log(9000, "Linux version 6.8");
+    node
+}
+
+/// Two GPUs and two adapters are quicker to probe.
+pub fn keep_two(node: &mut Node) {
+    node.change(|scenario| {
+        scenario.gpus.truncate(2);
+        scenario.adapters.truncate(2);
+    });
+}
+
 /// A node whose one probe hangs on its way until it is killed, and is tried again only when a job ends.
 pub fn stalling(probe: &str) -> Node {
     let mut node = hurried(&[probe]);
@@ -94,6 +121,18 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
+}
+
+/// Says what was left if it gives up.
+#[track_caller]
+pub fn wait_for_nothing(what: &str, mut list: impl FnMut() -> Vec<String>) {
+    let mut left = Vec::new();
+    wait_until(what, || {
+        if std::mem::replace(&mut left, list()) != left {
+            println!("{what}: {left:?}");
+        }
+        left.is_empty()
+    });
 }
 
 #[derive(Debug)]

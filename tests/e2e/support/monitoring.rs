@@ -1,4 +1,4 @@
-//! A real Prometheus with the shipped rules, and a real Alertmanager behind it.
+//! A real Prometheus with the shipped rules, and a real Alertmanager with the shipped inhibitions.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -18,70 +18,100 @@ pub fn tool(name: &str) -> Command {
     command
 }
 
+/// A YAML file of the repository.
+pub fn yaml(path: &str) -> Value {
+    let file = config::File::new(&format!("{ROOT}/{path}"), config::FileFormat::Yaml);
+    config::Config::builder().add_source(file).build().unwrap().try_deserialize().unwrap()
+}
+
+/// Sorted, and without their common prefix.
+pub fn alert_names(alerts: &[Value]) -> Vec<String> {
+    let mut names: Vec<_> =
+        alerts.iter().map(|alert| alert["labels"]["alertname"].as_str().unwrap().replace("Linkpulse", "")).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
 pub struct Monitoring {
     _servers: [Process; 2],
     alertmanager: String,
-    prometheus: String,
+    pub prometheus: String,
     _directory: TempDir,
 }
 
 impl Monitoring {
     /// Scrapes each address with its `node` label, if it has one.
     pub fn start(targets: &[(&str, Option<&str>)]) -> Self {
-        let targets =
-            targets.iter().map(|(address, node)| json!({"targets": [address], "labels": {"node": node.unwrap_or("")}}));
-        Self::scraping(json!({"static_configs": targets.collect::<Vec<_>>()}))
+        Self::scraping(Self::job(targets))
     }
 
-    pub fn scraping(mut job: Value) -> Self {
-        job["job_name"] = "linkpulse".into();
-        let directory = TempDir::new().unwrap();
-        let file = |name: &str, content: Value| {
-            fs::write(directory.path().join(name), content.to_string()).unwrap();
-            format!("--config.file={}", directory.path().join(name).display())
-        };
-        let data = |name| directory.path().join(name).display().to_string();
+    pub fn job(targets: &[(&str, Option<&str>)]) -> Value {
+        let targets =
+            targets.iter().map(|(address, node)| json!({"targets": [address], "labels": {"node": node.unwrap_or("")}}));
+        json!({"static_configs": targets.collect::<Vec<_>>()})
+    }
 
-        let routing = json!({"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]});
-        let (alertmanager_process, alertmanager) = serve(
-            tool("prometheus-alertmanager").arg(file("alertmanager.yml", routing)).args([
-                "--cluster.listen-address=",
-                "--storage.path",
-                &data("alertmanager"),
-            ]),
-            &data("alertmanager.log"),
-        );
+    pub fn scraping(job: Value) -> Self {
+        Self::launch(TempDir::new().unwrap(), job, yaml("alerts/rules.yaml"), "1s")
+    }
+
+    /// Prometheus keeps its data in the subdirectory `prometheus`, where there may be some already.
+    pub fn launch(directory: TempDir, mut job: Value, rules: Value, interval: &str) -> Self {
+        let path = |name: &str| directory.path().join(name).display().to_string();
+        let mut alertmanager = tool("prometheus-alertmanager");
+        alertmanager.args(["--cluster.listen-address=", "--storage.path", &path("alertmanager")]);
+        alertmanager.arg(format!("--config.file={ROOT}/alerts/alertmanager.yaml"));
+        let (alertmanager_process, alertmanager) = serve(&mut alertmanager, &path("alertmanager.log"));
+
+        job["job_name"] = "linkpulse".into();
         let settings = json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [format!("{ROOT}/alerts/rules.yaml")],
+            "global": {"scrape_interval": interval, "evaluation_interval": interval},
+            "rule_files": [path("rules.yml")],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
             "scrape_configs": [job],
         });
-        let (prometheus_process, prometheus) = serve(
-            tool("prometheus").arg(file("prometheus.yml", settings)).args([
-                "--rules.alert.resend-delay=1s",
-                "--storage.tsdb.path",
-                &data("prometheus"),
-            ]),
-            &data("prometheus.log"),
-        );
-        Self { _servers: [prometheus_process, alertmanager_process], alertmanager, prometheus, _directory: directory }
+        fs::write(path("rules.yml"), rules.to_string()).unwrap();
+        fs::write(path("prometheus.yml"), settings.to_string()).unwrap();
+        let mut prometheus = tool("prometheus");
+        prometheus.args(["--config.file", &path("prometheus.yml"), "--storage.tsdb.path", &path("prometheus")]);
+        let (prometheus_process, prometheus) =
+            serve(prometheus.arg("--rules.alert.resend-delay=1s"), &path("prometheus.log"));
+        let monitoring = Self {
+            _servers: [prometheus_process, alertmanager_process],
+            alertmanager,
+            prometheus,
+            _directory: directory,
+        };
+        wait_for("Prometheus", || {
+            request("GET", &format!("http://{}/-/ready", monitoring.prometheus), &[]).filter(|it| it.status == 200)
+        });
+        monitoring
     }
 
-    /// The series of an instant query; none while Prometheus is starting.
-    pub fn query(&self, expression: &str) -> Vec<Value> {
+    /// The `data` of an answer of Prometheus' API.
+    #[track_caller]
+    pub fn ask(&self, path: &str, parameters: &[(&str, &str)]) -> Value {
         let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
-        let mut reply =
-            agent.post(format!("http://{}/api/v1/query", self.prometheus)).send_form([("query", expression)]).unwrap();
-        if reply.status() == 503 {
-            return Vec::new();
-        }
-        let mut answer: Value = serde_json::from_slice(&reply.body_mut().read_to_vec().unwrap()).unwrap();
-        assert_eq!(answer["status"], "success", "{expression}: {answer}");
-        serde_json::from_value(answer["data"]["result"].take()).unwrap()
+        let request =
+            agent.get(format!("http://{}/api/v1/{path}", self.prometheus)).query_pairs(parameters.iter().copied());
+        let mut answer: Value =
+            serde_json::from_reader(std::io::BufReader::new(request.call().unwrap().into_body().into_reader()))
+                .unwrap();
+        assert_eq!(answer["status"], "success", "{parameters:?}: {answer}");
+        answer["data"].take()
     }
 
-    /// The alerts that Alertmanager holds as firing.
+    #[track_caller]
+    pub fn query(&self, expression: &str) -> Vec<Value> {
+        serde_json::from_value(self.ask("query", &[("query", expression)])["result"].take()).unwrap()
+    }
+
+    pub fn rule_groups(&self) -> Vec<Value> {
+        serde_json::from_value(self.ask("rules", &[])["groups"].take()).unwrap()
+    }
+
+    /// The alerts that Alertmanager holds as firing, inhibited or not.
     pub fn alerts(&self) -> Vec<Value> {
         let reply = request("GET", &format!("http://{}/api/v2/alerts", self.alertmanager), &[]).unwrap();
         serde_json::from_value(reply.json()).unwrap()

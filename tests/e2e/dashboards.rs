@@ -1,0 +1,77 @@
+//! Every panel's queries, against a real Prometheus that scrapes real exporters.
+
+use crate::support::*;
+
+/// The titles of the panels that have a query without data.
+fn empty_panels(monitoring: &Monitoring, dashboard: &str, node: &str) -> Vec<String> {
+    let panels = Dashboard::load(dashboard).panels(monitoring, node, 300);
+    panels
+        .into_iter()
+        .filter(|panel| panel.run(monitoring).iter().any(Vec::is_empty))
+        .map(|panel| panel.title)
+        .collect()
+}
+
+#[test]
+#[ignore = "needs Prometheus; run by `make test`"]
+fn every_panel_has_data_when_it_should_and_the_worst_node_is_first() {
+    let mut nodes = [fully_equipped(), fully_equipped()];
+    nodes.iter_mut().for_each(keep_two);
+    let exporters = nodes.each_ref().map(Exporter::start);
+    // The healthy one has no node label, as under a plain Prometheus.
+    let healthy = &exporters[0].address;
+    let monitoring = Monitoring::start(&[(healthy, None), (&exporters[1].address, Some("sick"))]);
+    wait_until("both nodes", || monitoring.query("node:linkpulse_status:code == 0").len() == 2);
+
+    let sick = &mut nodes[1];
+    sick.log(0, "NVRM: Xid (PCI:0000:1a:00): 74, NVLink: fatal error");
+    let mut rise = |count: u64| {
+        sick.change(|scenario| {
+            (scenario.gpus[1].nvlinks, scenario.kernel, scenario.adapters[1].is_up) = (12, "7".into(), false);
+            scenario.gpus[0].fields.insert(163, count);
+            scenario.gpus[0].fields.insert(221, count);
+            scenario.aer.insert("0000:1a:00.0".into(), [count, 0, 0]);
+            let counters = ["counters/symbol_error", "counters/port_xmit_wait", "hw_counters/packet_seq_err"];
+            scenario.adapters[0].counters.extend(counters.map(|counter| (counter.to_owned(), count)));
+            scenario.adapters[0].counters.insert("counters/link_downed".into(), 255);
+        })
+    };
+    rise(100);
+    exporters[1].wait_for_value(r#"degraded{measure="bus_bandwidth",probe="allreduce",target="all"}"#, 1.0);
+    rise(200);
+    for dashboard in ["fleet", "node", "rdma"] {
+        wait_for_nothing("panels without data", || empty_panels(&monitoring, dashboard, "sick"));
+    }
+
+    let quiet = [
+        "Findings",
+        "NVLink errors",
+        "PCIe errors",
+        "Drift",
+        "Kernel events since boot",
+        "Upgrades and replacements",
+        "Not measured",
+    ];
+    assert_eq!(empty_panels(&monitoring, "node", healthy), quiet);
+    let quiet =
+        ["Errors", "Congestion", "Retransmissions", "Link-downs in this time range", "Counters stuck at their maximum"];
+    assert_eq!(empty_panels(&monitoring, "rdma", healthy), quiet);
+
+    let fleet = Dashboard::load("fleet").panels(&monitoring, "", 300);
+    let rows = |title| fleet.iter().find(|panel| panel.title == title).unwrap().run(&monitoring).remove(0);
+    wait_until("half of the nodes to be healthy", || rows("Healthy nodes")[0]["value"][1] == "0.5");
+    let worst = column(&json!(rows("Worst nodes")), "metric");
+    assert_eq!([&worst[0]["node"], &worst.as_array().unwrap().last().unwrap()["node"]], ["sick", healthy]);
+    assert_has(column(&worst, "cause"), "nvlink_down");
+}
+
+#[test]
+fn the_dashboards_link_to_each_other_and_take_their_data_source_from_the_variable() {
+    for name in ["fleet", "node", "rdma"] {
+        let Dashboard(board) = Dashboard::load(name);
+        assert_eq!((&board["uid"], &board["links"][0]["tags"]), (&json!(format!("linkpulse-{name}")), &board["tags"]));
+        let text = board.to_string();
+        assert_eq!(text.matches(r#""datasource":{"#).count(), text.matches(r#""uid":"${datasource}""#).count());
+        assert_eq!(text.matches("/d/").count(), text.matches("/d/linkpulse-node?").count());
+    }
+}

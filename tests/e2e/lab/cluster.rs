@@ -1,0 +1,139 @@
+//! etcd, the API server with RBAC, the controllers and the scheduler, on loopback. There is no kubelet.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use super::{free_port, succeed};
+use crate::support::*;
+
+pub struct Cluster {
+    /// The API server is first.
+    servers: Vec<Process>,
+    port: u16,
+    directory: TempDir,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let mut cluster = Self { servers: Vec::new(), port: free_port(), directory: TempDir::new().unwrap() };
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        cluster.write("tls.crt", identity.cert.pem());
+        cluster.write("tls.key", identity.signing_key.serialize_pem());
+        let token = format!("{:x}", fastrand::u128(..));
+        cluster.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
+        cluster.kubeconfig("admin", &token);
+
+        let [clients, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        cluster.launch(
+            "kube-apiserver",
+            &format!(
+                "--etcd-servers={clients} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
+                 --endpoint-reconciler-type=none --allow-privileged --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
+                 --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-key-file=tls.key \
+                 --service-account-signing-key-file=tls.key --service-account-issuer=lab --service-cluster-ip-range=127.96.0.0/24",
+                cluster.port
+            ),
+        );
+        cluster.launch(
+            "etcd",
+            &format!(
+                "--listen-client-urls={clients} --advertise-client-urls={clients} --listen-peer-urls={peers} \
+                 --initial-advertise-peer-urls={peers} --initial-cluster=default={peers}"
+            ),
+        );
+        wait_until("the API server", || finish(&mut cluster.command("kubectl", "get --raw /readyz")).code == 0);
+        let client = "--kubeconfig=admin --leader-elect=false --secure-port=0";
+        let controllers = "--controllers=daemonset-controller,serviceaccount-controller,garbage-collector-controller";
+        cluster.launch("kube-controller-manager", &format!("{client} {controllers}"));
+        cluster.launch("kube-scheduler", client);
+        wait_until("the controllers", || {
+            finish(&mut cluster.command("kubectl", "get serviceaccount default")).code == 0
+        });
+        cluster.create(json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"}));
+        cluster
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        fs::write(self.directory.path().join(name), content).unwrap();
+        self.directory.path().join(name)
+    }
+
+    pub fn kubeconfig(&self, name: &str, token: &str) -> PathBuf {
+        let server = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.directory.path().join("tls.crt")});
+        let config = json!({
+            "current-context": "lab",
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": name}}],
+            "clusters": [{"name": "lab", "cluster": server}],
+            "users": [{"name": name, "user": {"token": token}}],
+        });
+        self.write(name, config.to_string())
+    }
+
+    pub fn command(&self, program: &str, arguments: &str) -> Command {
+        let mut command = Command::new(format!("{ROOT}/target/tools/kubernetes/bin/{program}"));
+        command.env_clear().env("HOME", self.directory.path()).env("KUBECONFIG", self.directory.path().join("admin"));
+        command.current_dir(&self.directory).args(arguments.split_whitespace());
+        command
+    }
+
+    fn launch(&mut self, program: &str, arguments: &str) {
+        let log = File::create(self.directory.path().join(format!("{program}.log"))).unwrap();
+        self.servers
+            .push(Process(self.command(program, arguments).stderr(log).spawn().expect("`make test-lab` fetches it")));
+    }
+
+    /// With `STOP` it goes on accepting connections and answers none, as an overloaded one does.
+    pub fn signal_api_server(&self, signal: Signal) {
+        self.servers[0].signal(signal);
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        succeed(&mut self.command("kubectl", arguments))
+    }
+
+    #[track_caller]
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get {what} --output=json"))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn create(&self, object: Value) {
+        self.write("object.json", object.to_string());
+        self.kubectl("create --filename=object.json");
+    }
+
+    pub fn add_node(&self, name: &str, labels: Value, taints: Value) {
+        let room = json!({"cpu": "8", "memory": "64Gi", "pods": "10"});
+        let status =
+            json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+        let metadata = json!({"name": name, "labels": labels});
+        self.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"taints": taints}, "status": status}));
+    }
+
+    /// The Prometheus operator's kind, without its schema.
+    pub fn add_operators_kind(&self, kind: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        self.create(json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.monitoring.coreos.com")},
+            "spec": {
+                "group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+            },
+        }));
+        wait_until(kind, || finish(&mut self.command("kubectl", &format!("get {plural}"))).code == 0);
+    }
+
+    /// Installs or upgrades the release `lp` in the namespace `gpu`.
+    pub fn helm(&self, values: &Value) -> Ran {
+        self.write("values.json", values.to_string());
+        let upgrade = "upgrade --install --namespace=gpu --create-namespace --values=values.json lp";
+        finish(self.command("helm", upgrade).arg(format!("{ROOT}/helm/linkpulse")))
+    }
+}
