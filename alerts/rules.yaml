@@ -5,11 +5,23 @@
 groups:
   - name: linkpulse-findings
     rules:
+      # Some findings come back only with the first inventory.
       - record: instance:linkpulse_finding:held
         expr: |
           max by (instance, node, cause, device, level) (linkpulse_finding)
           or (
             instance:linkpulse_finding:held
+            unless on (instance) (
+              linkpulse_build_info unless on (instance) sum by (instance) (linkpulse_probe_runs_total{probe="topology"}) == 0
+            )
+            and on (instance) present_over_time(linkpulse_build_info[1h])
+          )
+
+      - record: instance:linkpulse_maintenance:held
+        expr: |
+          group by (instance) (linkpulse_pauses{kind="maintenance"} > 0)
+          or (
+            instance:linkpulse_maintenance:held
             unless on (instance) linkpulse_build_info
             and on (instance) present_over_time(linkpulse_build_info[1h])
           )
@@ -30,7 +42,7 @@ groups:
       - alert: LinkpulseGpuMissing
         expr: |
           max without (level) (instance:linkpulse_finding:held{cause="gpu_lost"})
-          unless on (instance) linkpulse_pauses{kind="maintenance"} > 0
+          unless on (instance) instance:linkpulse_maintenance:held
         for: 5m
         labels:
           severity: critical
@@ -46,7 +58,7 @@ groups:
       - alert: LinkpulseAdapterMissing
         expr: |
           max without (level) (instance:linkpulse_finding:held{cause="adapter_missing"})
-          unless on (instance) linkpulse_pauses{kind="maintenance"} > 0
+          unless on (instance) instance:linkpulse_maintenance:held
         for: 20m
         labels:
           severity: critical
@@ -165,19 +177,34 @@ groups:
             and on (instance) present_over_time(linkpulse_build_info[1h])
           )
 
+      - record: instance:linkpulse_baseline_bus_bandwidth:held
+        expr: |
+          max by (instance, target) (linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second)
+          or (
+            instance:linkpulse_baseline_bus_bandwidth:held
+            unless on (instance) linkpulse_build_info
+            and on (instance) present_over_time(linkpulse_build_info[1h])
+          )
+
       - record: instance:linkpulse_bandwidth_ratio:min
         expr: |
           min by (instance, probe) (linkpulse_baseline_ratio{measure!="latency", probe!="host_copy"})
 
-      # Readings that are not confirmed yet count too, so that a fleet-wide drop is known before its first verdict.
+      # Fresh readings that are not confirmed yet count too, so that a fleet-wide drop is known before its first
+      # verdict.
       - record: instance:linkpulse_low:info
         expr: |
           group by (instance, probe, hardware_class) (
-            (instance:linkpulse_bandwidth_ratio:min < 0.95 or group by (instance, probe) (instance:linkpulse_degraded:held{measure!="latency"}))
+            (
+              instance:linkpulse_bandwidth_ratio:min < 0.95
+              and on (instance) linkpulse_reading_timestamp_seconds{probe=~"allreduce|pcie"} > time() - 900
+              or group by (instance, probe) (instance:linkpulse_degraded:held{measure!="latency"})
+            )
             * on (instance) group_left (hardware_class) topk by (instance) (1, instance:linkpulse_node:held)
           )
 
-      # At least four nodes of a class, and a quarter of it, are low on the same probe.
+      # At least four nodes of a class, and a quarter of it, are low on the same probe. Busy nodes are slow to show
+      # the repair, so they stay members until only one is left.
       - record: instance:linkpulse_fleet_drop:member
         expr: |
           instance:linkpulse_low:info
@@ -185,6 +212,11 @@ groups:
             count by (hardware_class, probe) (instance:linkpulse_low:info) >= 4
             >= on (hardware_class) group_left () count by (hardware_class) (instance:linkpulse_node:held) / 4
           )
+          or instance:linkpulse_fleet_drop:member
+          and on (instance, probe) instance:linkpulse_degraded:held{measure!="latency"}
+          and on (hardware_class, probe) count by (hardware_class, probe) (
+            instance:linkpulse_fleet_drop:member and on (instance, probe) instance:linkpulse_degraded:held{measure!="latency"}
+          ) >= 2
 
       - alert: LinkpulseFleetBandwidthDrop
         expr: |
@@ -209,7 +241,7 @@ groups:
       - alert: LinkpulseBusBandwidthBelowBaseline
         expr: |
           instance:linkpulse_degraded:held{probe="allreduce", measure="bus_bandwidth"}
-          and on (instance, target) present_over_time(linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second[1h])
+          and on (instance, target) instance:linkpulse_baseline_bus_bandwidth:held
           unless on (instance, probe) instance:linkpulse_fleet_drop:member
         labels:
           severity: critical
@@ -232,7 +264,7 @@ groups:
       - alert: LinkpulseBusBandwidthBelowHardware
         expr: |
           instance:linkpulse_degraded:held{probe="allreduce", measure="bus_bandwidth"}
-          unless on (instance, target) present_over_time(linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second[1h])
+          unless on (instance, target) instance:linkpulse_baseline_bus_bandwidth:held
           unless on (instance, probe) instance:linkpulse_fleet_drop:member
         labels:
           severity: critical
@@ -287,7 +319,7 @@ groups:
 
       - record: node:linkpulse_baseline_bus_bandwidth:bytes_per_second
         expr: |
-          max by (instance) (last_over_time(linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{target="all"}[15m]))
+          max by (instance) (instance:linkpulse_baseline_bus_bandwidth:held{target="all"})
           * on (instance) group_right () instance:linkpulse_node:held
 
       # Baselines are compared, since one dip just before a long job would stay the last reading for days.
@@ -395,12 +427,14 @@ groups:
 
   - name: linkpulse-coverage
     rules:
-      # 0 healthy, 1 unknown, 2 problem.
+      # 0 healthy, 1 unknown, 2 problem. A node whose exporter is away is not healthy.
       - record: node:linkpulse_status:code
         expr: |
           max by (instance) (
             linkpulse_status{status="problem"} * 2 or linkpulse_status{status="unknown"}
           ) * on (instance) group_right () instance:linkpulse_node:held
+          or 2 * instance:linkpulse_node:held and on (instance) instance:linkpulse_finding:held{level="fault"} unless on (instance) linkpulse_status
+          or instance:linkpulse_node:held unless on (instance) linkpulse_status
 
       - record: node:linkpulse_unmeasured:seconds
         expr: |

@@ -101,6 +101,8 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="a", node="gpu-a", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="a", node="gpu-a", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="a", node="gpu-a", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x4 0.8x100
       - series: 'linkpulse_degraded{instance="a", node="gpu-a", probe="allreduce", target="all", measure="bus_bandwidth"}'
@@ -109,6 +111,8 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="b", node="gpu-b", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="b", node="gpu-b", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="b", node="gpu-b", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x4 0.8x100
       - series: 'linkpulse_degraded{instance="b", node="gpu-b", probe="allreduce", target="all", measure="bus_bandwidth"}'
@@ -117,6 +121,8 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="c", node="gpu-c", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="c", node="gpu-c", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="c", node="gpu-c", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x4 0.8x100
       - series: 'linkpulse_degraded{instance="c", node="gpu-c", probe="allreduce", target="all", measure="bus_bandwidth"}'
@@ -125,6 +131,8 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="d", node="gpu-d", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="d", node="gpu-d", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="d", node="gpu-d", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x4 0.8x100
       - series: 'linkpulse_degraded{instance="d", node="gpu-d", probe="allreduce", target="all", measure="bus_bandwidth"}'
@@ -133,6 +141,8 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="e", node="gpu-e", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="e", node="gpu-e", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="e", node="gpu-e", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x100
     alert_rule_test:
@@ -149,6 +159,104 @@ tests:
         exp_samples:
           - {value: 1, labels: '{severity="critical", node="fleet", device="fleet", cause="fleet_wide_drop"}'}
 
+  - name: the nodes that are last to recover from a fleet-wide drop do not page, but the very last does
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_node_info{instance="a", node="gpu-a", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="a", node="gpu-a", target="all"}'
+        values: 423000000000x200
+      - series: 'linkpulse_degraded{instance="a", node="gpu-a", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 1x20 0x60
+      - series: 'linkpulse_node_info{instance="b", node="gpu-b", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="b", node="gpu-b", target="all"}'
+        values: 423000000000x200
+      - series: 'linkpulse_degraded{instance="b", node="gpu-b", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 1x20 0x60
+      - series: 'linkpulse_node_info{instance="c", node="gpu-c", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="c", node="gpu-c", target="all"}'
+        values: 423000000000x200
+      - series: 'linkpulse_degraded{instance="c", node="gpu-c", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 1x20 0x60
+      - series: 'linkpulse_node_info{instance="d", node="gpu-d", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="d", node="gpu-d", target="all"}'
+        values: 423000000000x200
+      - series: 'linkpulse_degraded{instance="d", node="gpu-d", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 1x40 0x60
+      - series: 'linkpulse_node_info{instance="e", node="gpu-e", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="e", node="gpu-e", target="all"}'
+        values: 423000000000x200
+      - series: 'linkpulse_degraded{instance="e", node="gpu-e", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 1x60 0x60
+    alert_rule_test:
+      - {alertname: LinkpulseBusBandwidthBelowBaseline, eval_time: 30m, exp_alerts: []}
+      - {alertname: LinkpulseFleetBandwidthDrop, eval_time: 50m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseFleetBandwidthDrop", alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="fleet", device="fleet", cause="fleet_wide_drop"}'}
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseBusBandwidthBelowBaseline", alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-e", device="all", cause="below_baseline"}'}
+
+  - name: old dips on busy nodes do not turn one fault into a fleet-wide drop
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_node_info{instance="a", node="gpu-a", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="a", node="gpu-a", target="all"}'
+        values: 423000000000x200
+      - series: 'linkpulse_degraded{instance="a", node="gpu-a", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 0x30 1x60
+      - series: 'linkpulse_node_info{instance="b", node="gpu-b", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_baseline_ratio{instance="b", node="gpu-b", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 0.94x100
+      - series: 'linkpulse_reading_timestamp_seconds{instance="b", node="gpu-b", probe="allreduce", target="all"}'
+        values: 0x100
+      - series: 'linkpulse_node_info{instance="c", node="gpu-c", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_baseline_ratio{instance="c", node="gpu-c", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 0.94x100
+      - series: 'linkpulse_reading_timestamp_seconds{instance="c", node="gpu-c", probe="allreduce", target="all"}'
+        values: 0x100
+      - series: 'linkpulse_node_info{instance="d", node="gpu-d", hardware_class="h100", driver_version="580"}'
+        values: 1x200
+      - series: 'linkpulse_baseline_ratio{instance="d", node="gpu-d", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 0.94x100
+      - series: 'linkpulse_reading_timestamp_seconds{instance="d", node="gpu-d", probe="allreduce", target="all"}'
+        values: 0x100
+    alert_rule_test:
+      - {alertname: LinkpulseFleetBandwidthDrop, eval_time: 40m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseBusBandwidthBelowBaseline", alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-a", device="all", cause="below_baseline"}'}
+
+  - name: a baseline that was reset is not quoted against a node that is under the floor
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="a", node="gpu-a", target="all"}'
+        values: 423000000000x10 stale
+      - series: 'linkpulse_degraded{instance="a", node="gpu-a", probe="allreduce", target="all", measure="bus_bandwidth"}'
+        values: 0x15 1x100
+    alert_rule_test:
+      - {alertname: LinkpulseBusBandwidthBelowBaseline, eval_time: 20m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseBusBandwidthBelowHardware", alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{severity="critical", node="gpu-a", device="all", cause="below_hardware"}'}
+
   - name: two slow nodes are two alerts
     interval: 1m
     input_series:
@@ -156,6 +264,8 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="a", node="gpu-a", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="a", node="gpu-a", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="a", node="gpu-a", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x4 0.8x100
       - series: 'linkpulse_degraded{instance="a", node="gpu-a", probe="allreduce", target="all", measure="bus_bandwidth"}'
@@ -164,6 +274,8 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="b", node="gpu-b", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="b", node="gpu-b", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="b", node="gpu-b", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x4 0.8x100
       - series: 'linkpulse_degraded{instance="b", node="gpu-b", probe="allreduce", target="all", measure="bus_bandwidth"}'
@@ -172,18 +284,24 @@ tests:
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="c", node="gpu-c", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="c", node="gpu-c", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="c", node="gpu-c", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x100
       - series: 'linkpulse_node_info{instance="d", node="gpu-d", hardware_class="h100", driver_version="580"}'
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="d", node="gpu-d", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="d", node="gpu-d", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="d", node="gpu-d", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x100
       - series: 'linkpulse_node_info{instance="e", node="gpu-e", hardware_class="h100", driver_version="580"}'
         values: 1x200
       - series: 'linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second{instance="e", node="gpu-e", target="all"}'
         values: 423000000000x200
+      - series: 'linkpulse_reading_timestamp_seconds{instance="e", node="gpu-e", probe="allreduce", target="all"}'
+        values: 0+60x200
       - series: 'linkpulse_baseline_ratio{instance="e", node="gpu-e", probe="allreduce", target="all", measure="bus_bandwidth"}'
         values: 1x100
     alert_rule_test:

@@ -110,6 +110,28 @@ tests:
         exp_samples:
           - {value: 1, labels: '{severity="warning", node="fleet", device="node", cause="exporter_down"}'}
 
+  - name: a node whose exporter is away counts as unknown, or still as a problem
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x10 stale
+      - series: 'linkpulse_node_info{instance="a", node="gpu-a"}'
+        values: 1x10 stale
+      - series: 'linkpulse_status{instance="a", node="gpu-a", status="healthy"}'
+        values: 1x10 stale
+      - series: 'linkpulse_build_info{instance="b", node="gpu-b"}'
+        values: 1x10 stale
+      - series: 'linkpulse_node_info{instance="b", node="gpu-b"}'
+        values: 1x10 stale
+      - series: 'linkpulse_status{instance="b", node="gpu-b", status="healthy"}'
+        values: 1x10 stale
+      - series: 'linkpulse_finding{instance="b", node="gpu-b", cause="wrong_data", device="0000:1a:00.0", level="fault"}'
+        values: 1x10 stale
+    promql_expr_test:
+      - expr: max by (node) (node:linkpulse_status:code)
+        eval_time: 20m
+        exp_samples: [{value: 1, labels: '{node="gpu-a"}'}, {value: 2, labels: '{node="gpu-b"}'}]
+
   - name: learning, a busy spell and a driver upgrade with its restart raise nothing
     interval: 1m
     input_series:

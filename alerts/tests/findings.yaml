@@ -145,6 +145,38 @@ tests:
       - {alertname: LinkpulseGpuMissing, eval_time: 1h, exp_alerts: []}
       - {alertname: LinkpulseAdapterMissing, eval_time: 1h, exp_alerts: []}
 
+  - name: nor when the node is then powered off
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x10 stale
+      - series: 'linkpulse_pauses{instance="a", node="gpu-a", kind="maintenance"}'
+        values: 1x10 stale
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="gpu_lost", device="0000:1a:00.0", level="fault"}'
+        values: 1x10 stale
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="adapter_missing", device="mlx5_0", level="fault"}'
+        values: 1x10 stale
+    alert_rule_test:
+      - {alertname: LinkpulseGpuMissing, eval_time: 40m, exp_alerts: []}
+      - {alertname: LinkpulseGpuMissing, eval_time: 80m, exp_alerts: []}
+      - {alertname: LinkpulseAdapterMissing, eval_time: 40m, exp_alerts: []}
+      - {alertname: LinkpulseAdapterMissing, eval_time: 80m, exp_alerts: []}
+
+  - name: a finding is held until a restarted exporter has taken its inventory
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a", node="gpu-a"}'
+        values: 1x200
+      - series: 'linkpulse_finding{instance="a", node="gpu-a", cause="nvlink_down", device="0000:1a:00.0", level="fault"}'
+        values: 1x20 stale 1x20
+      - series: 'linkpulse_probe_runs_total{instance="a", node="gpu-a", probe="topology", outcome="ok"}'
+        values: 5x20 0 1x20
+    promql_expr_test:
+      - expr: count by (severity, node, device, cause) (ALERTS{alertname="LinkpulseNvlinkDown", alertstate="firing"})
+        eval_time: 23m
+        exp_samples:
+          - {value: 1, labels: '{severity="warning", node="gpu-a", device="0000:1a:00.0", cause="nvlink_down"}'}
+
   - name: correctable PCIe errors and a low memlock limit are no ticket
     interval: 1m
     input_series:

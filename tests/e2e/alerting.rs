@@ -143,7 +143,13 @@ fn every_rule_fires_on_real_exporters() {
     let mut sick = of_another_class(&PROBES[..], |_| {});
     let mut passive = only(&["topology", "gpu_links", "rdma_ports", "knem"], |_| {});
     passive.set("probes.rdma_ports.period", "100ms");
-    let never_fast = of_another_class(&["allreduce"], |it| it.nccl_efficiency = 0.3);
+    let mut never_fast = of_another_class(&["allreduce"], |it| it.nccl_efficiency = 0.3);
+    // The floor holds from the default size up, which takes the simulation a while.
+    never_fast
+        .set("probes.allreduce.size", "")
+        .set("probes.allreduce.period", "1d")
+        .set("baseline.learn_interval", "1d");
+    never_fast.set("baseline.confirmations", 1);
     let busy = of_another_class(&["pcie"], |it| it.gpus[0].job = Job::training());
     let mut unequipped = only(&["pcie"], |it| it.driver = Driver::NotLoaded);
     unequipped.set("state.dir", "/dev/null/state");

@@ -190,13 +190,17 @@ fn a_new_word_accepts_a_change_once_and_an_old_one_never_again() {
     };
     assert_eq!(check_with(&mut node, "first"), 0);
     assert_eq!(run(&node, "baseline set --probe allreduce 1s").code, 0);
-    node.change(|scenario| (scenario.nccl_efficiency, scenario.adapters) = (0.8, Vec::new()));
+    node.change(|scenario| (scenario.nccl_efficiency, scenario.iommu_translates) = (0.8, true));
     assert_eq!(["first", "second"].map(|word| check_with(&mut node, word)), [1, 0]);
     assert_eq!(
         column(&run(&node, "baseline show --json --probe allreduce").json()["baselines"], "pinned"),
         json!([false, true])
     );
 
+    assert_eq!(run(&node, "check --json").json()["drift"], json!([]));
+
     node.change(|scenario| scenario.nccl_efficiency = 0.65);
     assert_eq!(["second", "first"].map(|word| check_with(&mut node, word)), [1, 1]);
+    node.change(|scenario| scenario.adapters.truncate(3));
+    assert_eq!(check_with(&mut node, "third"), 1, "lost hardware is never accepted for a whole fleet");
 }

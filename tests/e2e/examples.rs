@@ -19,7 +19,11 @@ fn example(node: &Node, script: &str) -> Ran {
     let mut command = node.command(format!("{ROOT}/helm/examples/{script}"));
     command.envs([("SLURM_JOB_ID", "7"), ("SLURM_JOB_GPUS", "0,1"), ("SLURMD_NODENAME", "gpu-0")]);
     // Nothing listens there, whatever runs on this machine.
-    finish(command.env("PATH", node.path("bin")).env("LINKPULSE_WEB__LISTEN_ADDRESS", "127.0.0.1:0"))
+    finish(
+        command
+            .env("PATH", format!("{}:/usr/bin:/bin", node.path("bin").display()))
+            .env("LINKPULSE_WEB__LISTEN_ADDRESS", "127.0.0.1:0"),
+    )
 }
 
 fn drains(node: &Node) -> Option<String> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use super::{TargetRecord, Track};
 use crate::model::settings::Baseline as Rules;
-use crate::model::{ALL, Measure, Probe, Timestamp, Verdict};
+use crate::model::{ALL, DriftKind, Measure, Probe, Timestamp, Verdict};
 
 /// Picks series by probe, target and measure. What is not given matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -105,11 +105,12 @@ impl Ledger {
     }
 
     /// Takes the node as it is for how it should be, unless it has done so for this word. Pins stay.
+    ///
+    /// So does whatever is missing: nothing else would ever show it again.
     pub fn accept_once(&mut self, word: &str) -> bool {
         let is_new = self.note_acceptance(word);
         if is_new {
-            self.accept_absences();
-            self.accepted.accept_all();
+            self.accepted.accept(|drift| drift.kind != DriftKind::Missing);
             for record in self.probes.values_mut().flat_map(|records| records.values_mut()) {
                 record.tracks.retain(|track| track.series.baseline.as_ref().is_some_and(|baseline| baseline.pinned));
             }

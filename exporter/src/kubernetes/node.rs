@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use hyper::Request;
 use hyper::header::CONTENT_TYPE;
-use linkpulse_core::{Collector, Level, Snapshot, Status};
+use linkpulse_core::{Collector, Level, Probe, Snapshot, Status};
 use serde_json::{Value, json};
 
 const CONDITION: &str = "InterconnectProblem";
@@ -55,14 +55,21 @@ pub fn report_condition(node: String, collector: Collector) -> anyhow::Result<()
 
 async fn follow(node: &str, collector: &Collector) {
     let (mut reported, mut rest) = (None::<(Condition, Instant)>, Duration::from_secs(1));
+    let mut unsent = None;
     loop {
         // Never in step with the rest of the fleet, least of all after an outage.
         tokio::time::sleep(rest.mul_f64(1.0 + fastrand::f64())).await;
-        let condition = Condition::of(&collector.snapshot());
-        if reported.as_ref().is_some_and(|(old, at)| *old == condition && at.elapsed() < HEARTBEAT) {
+        let snapshot = collector.snapshot();
+        // Some findings come back only with the first inventory after a restart.
+        if snapshot.probes.iter().any(|probe| probe.probe == Probe::Topology && probe.runs.is_empty()) {
             continue;
         }
-        match tokio::time::timeout(TIMEOUT, report(node, &condition)).await.map_err(Into::into).flatten() {
+        let condition = Condition::of(&snapshot);
+        if unsent.is_none() && reported.as_ref().is_some_and(|(old, at)| *old == condition && at.elapsed() < HEARTBEAT)
+        {
+            continue;
+        }
+        match tokio::time::timeout(TIMEOUT, report(node, &condition, &mut unsent)).await.map_err(Into::into).flatten() {
             Ok(()) => (reported, rest) = (Some((condition, Instant::now())), Duration::from_secs(1)),
             Err(error) => {
                 tracing::warn!("cannot set the Node's condition: {}", crate::render::harmless(&format!("{error:#}")));
@@ -72,7 +79,8 @@ async fn follow(node: &str, collector: &Collector) {
     }
 }
 
-async fn report(node: &str, condition: &Condition) -> anyhow::Result<()> {
+/// `unsent` keeps an Event for the next try, by which time the condition no longer shows that one is due.
+async fn report(node: &str, condition: &Condition, unsent: &mut Option<Value>) -> anyhow::Result<()> {
     let client = kube::Client::try_default().await?;
     let patch = |body: Value| {
         let request = Request::patch(format!("/api/v1/nodes/{node}/status"));
@@ -93,14 +101,17 @@ async fn report(node: &str, condition: &Condition) -> anyhow::Result<()> {
 
     // A busy node goes between healthy and unknown all day, which is no event.
     if (*status == "True" || old["status"] == "True") && old["message"] != *message {
-        let event = json!({
+        *unsent = Some(json!({
             "metadata": {"generateName": "linkpulse-"},
             "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": object["metadata"]["uid"]},
             "type": if *status == "True" { "Warning" } else { "Normal" }, "reason": reason, "message": message,
             "source": {"component": "linkpulse", "host": node}, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-        });
+        }));
+    }
+    if let Some(event) = unsent {
         let request = Request::post("/api/v1/namespaces/default/events").header(CONTENT_TYPE, "application/json");
         client.request_text(request.body(event.to_string().into_bytes())?).await?;
     }
+    *unsent = None;
     Ok(())
 }

@@ -51,7 +51,7 @@ pub(super) fn render(topology: &Topology, snapshot: &Snapshot) -> Markup {
                 }
                 p.legend {
                     @for (class, meaning) in KINDS { span class=(class) { (meaning) } }
-                    span.slow { "measured slow, row to column" }
+                    @if !slow.is_empty() { span.slow { "measured slow, row to column" } }
                 }
             }
         }

@@ -33,7 +33,7 @@ impl Cluster {
             &format!(
                 "--etcd-servers={clients} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
                  --endpoint-reconciler-type=none --allow-privileged --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
-                 --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-key-file=tls.key \
+                 --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-key-file=tls.crt \
                  --service-account-signing-key-file=tls.key --service-account-issuer=lab --service-cluster-ip-range=127.96.0.0/24",
                 cluster.port
             ),
