@@ -98,7 +98,7 @@ fn full_fleet() {
 
     let address = replay(scrapes);
     let target = |node: u64| {
-        let (name, path) = (format!("n{node}"), format!("/{}", u8::from(node % 50 == 0)));
+        let (name, path) = (format!("n{node}"), format!("/{}", u8::from(node.is_multiple_of(50))));
         json!({"targets": [address], "labels": {"instance": name, "node": name, "__metrics_path__": path}})
     };
     let job = json!({"static_configs": (0..NODES).map(target).collect::<Vec<_>>(), "scrape_timeout": "25s"});

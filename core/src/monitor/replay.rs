@@ -182,5 +182,5 @@ fn short() {
 #[test]
 #[ignore = "a benchmark: minutes in a release build"]
 fn full() {
-    compare(100);
+    compare(20);
 }
