@@ -87,7 +87,7 @@ fn replay(scrapes: [String; 2]) -> String {
 }
 
 #[test]
-#[ignore = "a benchmark: ten minutes and 8 GiB; run by `make bench-fleet`"]
+#[ignore = "a benchmark: ten minutes, 3 GiB of disk and as much memory; run by `make bench-fleet`"]
 fn full_fleet() {
     let (scrapes, rules, directory) = (scrapes(), yaml("alerts/rules.yaml"), tempfile::tempdir().unwrap());
     let history = directory.path().join("history");
@@ -106,9 +106,18 @@ fn full_fleet() {
     let count = |expression: &str| {
         monitoring.query(expression).first().map_or(0, |it| it["value"][1].as_str().unwrap().parse().unwrap())
     };
-    wait_until("half of the scrapes", || count("sum(up)") >= NODES / 2);
-    wait_until("every scrape", || count("sum(up)") == NODES);
-    wait_until("every node's status", || count("count(node:linkpulse_status:code)") == NODES);
+    for recorded in ["up", "linkpulse_build_info", "instance:linkpulse_node:held", "node:linkpulse_status:code"] {
+        wait_until(recorded, || {
+            std::thread::sleep(Duration::from_secs(5));
+            let rules = monitoring
+                .rule_groups()
+                .into_iter()
+                .flat_map(|mut group| group["rules"].take().as_array().cloned())
+                .flatten();
+            rules.for_each(|rule| assert!(rule["lastError"].is_null(), "{rule}"));
+            count(&format!("count({recorded})")) == NODES
+        });
+    }
 
     let (mut times, panels) =
         (std::collections::BTreeMap::<_, Vec<f64>>::new(), Dashboard::load("fleet").panels(&monitoring, "", 12 * 3600));

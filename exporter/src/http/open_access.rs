@@ -13,7 +13,7 @@ impl Access {
         Ok(Self)
     }
 
-    pub async fn secure(&self, stream: impl Stream) -> anyhow::Result<impl Stream> {
+    pub(super) async fn secure(&self, stream: impl Stream) -> anyhow::Result<impl Stream> {
         Ok(stream)
     }
 
