@@ -199,6 +199,7 @@ fn every_rule_fires_on_real_exporters() {
     wait_for_nothing("alerts that have not fired", || unseen("LinkpulseFleetBandwidthDrop"));
     fleet.iter_mut().for_each(|node| node.change(|it| it.nccl_efficiency *= 0.8));
     wait_for_nothing("alerts that have not fired", || unseen(""));
+    run(&busy, "pause --maintenance");
     for rule in monitoring.rule_groups().iter().flat_map(|group| group["rules"].as_array().unwrap()) {
         assert_eq!(rule["health"], "ok", "{rule}");
         if rule["type"] == "recording" {
