@@ -1,8 +1,9 @@
 """Every node at once, the worst first. It reads recorded series only, which keeps it quick on a large fleet."""
 
-import panels
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
+
+import panels
 from panels import COUNT, NODE_LINK, NODES, NONE_IS_GOOD, RATE, RATIO_COLOURS, SECONDS, SHARE
 
 CHOSEN = '{hardware_class=~"$hardware_class"}'

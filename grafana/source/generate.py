@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+
 import fleet
 import node
 import rdma
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 
 def main(directory: Path) -> None:

@@ -1,8 +1,9 @@
 """One node: each measurement against its baseline, and what else is known of it."""
 
-import panels
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 from grafana_foundation_sdk.models.common import BigValueTextMode
+
+import panels
 from panels import COUNT, HERE, PER_SECOND, RATE, RATIO_COLOURS, SECONDS, SHARE, against_baseline
 
 

@@ -1,7 +1,8 @@
 """One node's RDMA ports."""
 
-import panels
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
+
+import panels
 from panels import COUNT, HERE, PER_SECOND, RATE, SECONDS, against_baseline, rates
 
 PORT = ["device", "port"]
