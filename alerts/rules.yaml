@@ -2,6 +2,8 @@
 #
 # A rule named ":held" keeps its last value for up to an hour while an exporter is away, so that a restart or a
 # driver upgrade neither resolves an alert nor raises it a second time.
+#
+# A rule that reads dozens of series of every node has a group of its own, so that no page waits for it.
 groups:
   - name: linkpulse-findings
     rules:
@@ -154,6 +156,12 @@ groups:
             {{ $labels.cause }} on {{ $labels.device }} of {{ or $labels.node $labels.instance }}.
           runbook_url: alerts/runbooks.md#linkpulsehardwarefinding
 
+  - name: linkpulse-ratios
+    rules:
+      - record: instance:linkpulse_bandwidth_ratio:min
+        expr: |
+          min by (instance, probe) (linkpulse_baseline_ratio{measure!="latency", probe!="host_copy"})
+
   - name: linkpulse-bandwidth
     rules:
       # Where the scrape gives no node label, the instance stands in.
@@ -185,10 +193,6 @@ groups:
             unless on (instance) linkpulse_build_info
             and on (instance) present_over_time(linkpulse_build_info[1h])
           )
-
-      - record: instance:linkpulse_bandwidth_ratio:min
-        expr: |
-          min by (instance, probe) (linkpulse_baseline_ratio{measure!="latency", probe!="host_copy"})
 
       # Fresh readings that are not confirmed yet count too, so that a fleet-wide drop is known before its first
       # verdict.
@@ -347,7 +351,26 @@ groups:
         expr: |
           min by (instance) (instance:linkpulse_bandwidth_ratio:min) * on (instance) group_right () instance:linkpulse_node:held
 
-  - name: linkpulse-nvlink
+      # For the fleet dashboard, which would otherwise read every node at every step.
+      - record: class:linkpulse_bus_bandwidth:min
+        expr: min by (hardware_class) (node:linkpulse_bus_bandwidth:bytes_per_second)
+
+      - record: class:linkpulse_bus_bandwidth:median
+        expr: quantile by (hardware_class) (0.5, node:linkpulse_bus_bandwidth:bytes_per_second)
+
+      - record: class:linkpulse_bus_bandwidth:max
+        expr: max by (hardware_class) (node:linkpulse_bus_bandwidth:bytes_per_second)
+
+      - record: driver:linkpulse_bus_bandwidth:min
+        expr: min by (hardware_class, driver_version) (node:linkpulse_bus_bandwidth:bytes_per_second)
+
+      - record: driver:linkpulse_bus_bandwidth:median
+        expr: quantile by (hardware_class, driver_version) (0.5, node:linkpulse_bus_bandwidth:bytes_per_second)
+
+      - record: driver:linkpulse_bus_bandwidth:max
+        expr: max by (hardware_class, driver_version) (node:linkpulse_bus_bandwidth:bytes_per_second)
+
+  - name: linkpulse-nvlink-flapping
     rules:
       # A driver upgrade or a reset is two changes.
       - alert: LinkpulseNvlinkFlapping
@@ -365,11 +388,19 @@ groups:
             or retrained several times within an hour.
           runbook_url: alerts/runbooks.md#linkpulsenvlinkflapping
 
+  - name: linkpulse-nvlink-recovery
+    rules:
+      - record: device:linkpulse_nvlink_failed_recoveries:increase30m
+        expr: |
+          sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind="recovery_failed"}[30m])) > 0
+
+  - name: linkpulse-nvlink-errors
+    rules:
       # `for` outlasts the first window, so one burst is not enough.
       - alert: LinkpulseNvlinkErrors
         expr: |
           sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind=~"crc|replay|packet|symbol"}[10m])) > 100
-          or sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind="recovery_failed"}[30m])) > 0
+          or device:linkpulse_nvlink_failed_recoveries:increase30m
         for: 15m
         labels:
           severity: warning
@@ -381,13 +412,19 @@ groups:
             The NVLink error counters of {{ $labels.device }} on {{ or $labels.node $labels.instance }} keep rising.
           runbook_url: alerts/runbooks.md#linkpulsenvlinkerrors
 
-  - name: linkpulse-rdma
+  # The rates are NVSentinel's limits.
+  - name: linkpulse-port-integrity
     rules:
-      # The rates are NVSentinel's limits.
+      - record: port:linkpulse_rdma_errors:excess_30m
+        expr: |
+          increase(linkpulse_rdma_port_errors_total{counter=~"local_link_integrity_errors|excessive_buffer_overrun_errors"}[30m]) > 0
+
+  - name: linkpulse-port-errors
+    rules:
       - alert: LinkpulsePortErrors
         expr: |
           max by (instance, node, device, port, counter) (
-            increase(linkpulse_rdma_port_errors_total{counter=~"local_link_integrity_errors|excessive_buffer_overrun_errors"}[30m]) > 0
+            port:linkpulse_rdma_errors:excess_30m
             or increase(linkpulse_rdma_port_errors_total{counter="symbol_error"}[30m]) > 60
             or increase(linkpulse_rdma_port_errors_total{counter="link_error_recovery"}[10m]) > 50
             or rate(linkpulse_rdma_port_errors_total{counter="port_rcv_errors"}[10m]) > 10
@@ -404,6 +441,8 @@ groups:
             {{ or $labels.node $labels.instance }} is rising too fast.
           runbook_url: alerts/runbooks.md#linkpulseporterrors
 
+  - name: linkpulse-knem
+    rules:
       # Other rejections are a program's own mistakes.
       - alert: LinkpulseKnemFailures
         expr: |
@@ -440,6 +479,15 @@ groups:
         expr: |
           (time() - min by (instance) (linkpulse_unmeasured_since_timestamp_seconds{probe=~"allreduce|pcie"}))
           * on (instance) group_right () instance:linkpulse_node:held
+
+      - record: class:linkpulse_measurable:count
+        expr: count by (hardware_class) (node:linkpulse_unmeasured:seconds)
+
+      - record: class:linkpulse_measured_in_1h:count
+        expr: sum by (hardware_class) (node:linkpulse_unmeasured:seconds < bool 3600)
+
+      - record: class:linkpulse_measured_in_1d:count
+        expr: sum by (hardware_class) (node:linkpulse_unmeasured:seconds < bool 86400)
 
       # The kinds left out have alerts of their own.
       - alert: LinkpulseTopologyDrift

@@ -9,7 +9,6 @@ from panels import COUNT, NODE_LINK, NODES, NONE_IS_GOOD, RATE, RATIO_COLOURS, S
 CHOSEN = '{hardware_class=~"$hardware_class"}'
 STATUS = f"node:linkpulse_status:code{CHOSEN}"
 RATIO = f"node:linkpulse_bandwidth_ratio:min{CHOSEN}"
-BANDWIDTH = f"node:linkpulse_bus_bandwidth:bytes_per_second{CHOSEN}"
 UNMEASURED = f"node:linkpulse_unmeasured:seconds{CHOSEN}"
 
 # Nodes with a fault, a row for each, and then the slowest of the rest. A node can be at fault and have no ratio.
@@ -21,12 +20,15 @@ MAP = f"min by (node) ({RATIO} and on (instance) bottomk(30, min_over_time({RATI
 TO_NODE = [DynamicConfigValue(id_val="links", value=[{"title": "Open the node", "url": NODE_LINK + "${__value.raw}"}])]
 
 
-def spread(by: str, legend: str) -> dict[str, str]:
+def spread(level: str, legend: str) -> dict[str, str]:
     return {
-        f"{legend} median": f"quantile by ({by}) (0.5, {BANDWIDTH})",
-        f"{legend} lowest": f"min by ({by}) ({BANDWIDTH})",
-        f"{legend} highest": f"max by ({by}) ({BANDWIDTH})",
+        f"{legend} {name}": f"{level}:linkpulse_bus_bandwidth:{statistic}{CHOSEN}"
+        for name, statistic in [("median", "median"), ("lowest", "min"), ("highest", "max")]
     }
+
+
+def measured_in(span: str) -> str:
+    return f"sum(class:linkpulse_measured_in_{span}:count{CHOSEN}) / sum(class:linkpulse_measurable:count{CHOSEN})"
 
 
 def build() -> Dashboard:
@@ -34,9 +36,7 @@ def build() -> Dashboard:
     unknown = panels.number("Nodes with no fresh result", f"sum({STATUS} == bool 1)", COUNT)
     worst = panels.listing("Worst nodes", WORST, "bandwidth against baseline", SHARE).no_value("-")
     bandwidth_map = panels.timeline("Bandwidth against baseline", MAP, "{{node}}", RATIO_COLOURS, SHARE)
-    coverage = {
-        f"within {name}": f"avg({UNMEASURED} < bool {hours * 3600})" for name, hours in [("an hour", 1), ("a day", 24)]
-    }
+    coverage = {"within an hour": measured_in("1h"), "within a day": measured_in("1d")}
     longest = f"topk(20, max by (node) ({UNMEASURED}))"
     return (
         panels.board("fleet", "Fleet", "12h")
@@ -52,14 +52,8 @@ def build() -> Dashboard:
             .height(16)
         )
         .with_row(Row("Spread of bus bandwidth"))
-        .with_panel(panels.graph("By hardware class", RATE, spread("hardware_class", "{{hardware_class}}")))
-        .with_panel(
-            panels.graph(
-                "By driver version",
-                RATE,
-                spread("hardware_class, driver_version", "{{hardware_class}} {{driver_version}}"),
-            )
-        )
+        .with_panel(panels.graph("By hardware class", RATE, spread("class", "{{hardware_class}}")))
+        .with_panel(panels.graph("By driver version", RATE, spread("driver", "{{hardware_class}} {{driver_version}}")))
         .with_row(Row("Coverage"))
         .with_panel(panels.graph("Nodes whose GPUs were all measured", SHARE, coverage).min(0).max(1))
         .with_panel(panels.listing("Longest unmeasured", longest, "for", SECONDS).override_by_name("node", TO_NODE))

@@ -54,6 +54,8 @@ fn write_history(file: &std::path::Path, scrape: &str, rules: &Value) {
         })
     };
     let ranged: Vec<_> = series(scrape).filter(is_ranged).map(|line| line.rsplit_once(' ').unwrap()).collect();
+    let (class, driver) = (r#"hardware_class="8x_nvidia_h100_80gb_hbm3""#, r#"driver_version="580.95.05""#);
+    let noise = |node: u64| move |age: u64| (1.0 - ((age / 10 * 7919 + node) % 100) as f64 / 1e4).to_string();
     for node in 0..NODES {
         let own = format!(r#"instance="n{node}",node="n{node}""#);
         for (series, value) in &ranged {
@@ -61,11 +63,11 @@ fn write_history(file: &std::path::Path, scrape: &str, rules: &Value) {
                 series.split_once('{').map_or((*series, "}".to_owned()), |(name, rest)| (name, format!(",{rest}")));
             write(format!(r#"{name}{{{own},job="linkpulse"{labels}"#), &|_| (*value).to_owned(), 3600);
         }
-        for name in ["bandwidth_ratio:min", "bus_bandwidth:bytes_per_second", "unmeasured:seconds"] {
-            let class = r#"hardware_class="8x_nvidia_h100_80gb_hbm3",driver_version="580.95.05""#;
-            let value = |age| (1.0 - ((age / 10 * 7919 + node) % 100) as f64 / 1e4).to_string();
-            write(format!("node:linkpulse_{name}{{{own},{class}}}"), &value, 12 * 3600);
-        }
+        write(format!("node:linkpulse_bandwidth_ratio:min{{{own},{class},{driver}}}"), &noise(node), 12 * 3600);
+    }
+    for name in rules.split('"').filter(|text| text.starts_with("class:") || text.starts_with("driver:")) {
+        let labels = if name.starts_with("class:") { class.to_owned() } else { format!("{class},{driver}") };
+        write(format!("{name}{{{labels}}}"), &noise(0), 12 * 3600);
     }
     writeln!(out, "# EOF").unwrap();
 }
