@@ -24,6 +24,7 @@ dashboards: $(PYTHON)/ruff
 
 ## Unit tests, and the simulated node with a real Prometheus and Alertmanager.
 test: build-tools monitoring-tools
+	@tests/tools/install openmpi-bin
 	cargo test --workspace --locked -- --include-ignored --skip ::full --skip real_gpu --skip lab::
 
 IN_GUEST = cargo test --release --locked -p linkpulse --test lab \

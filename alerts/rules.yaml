@@ -160,7 +160,7 @@ groups:
     rules:
       - record: instance:linkpulse_bandwidth_ratio:min
         expr: |
-          min by (instance, probe) (linkpulse_baseline_ratio{measure!="latency", probe!="host_copy"})
+          min by (instance, probe) (linkpulse_baseline_ratio{measure!="latency", probe!~"host_copy|import"})
 
   - name: linkpulse-bandwidth
     rules:
@@ -187,7 +187,9 @@ groups:
 
       - record: instance:linkpulse_baseline_bus_bandwidth:held
         expr: |
-          max by (instance, target) (linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second)
+          max by (instance, target) (
+            linkpulse_allreduce_baseline_bus_bandwidth_bytes_per_second or linkpulse_import_baseline_bus_bandwidth_bytes_per_second
+          )
           or (
             instance:linkpulse_baseline_bus_bandwidth:held
             unless on (instance) linkpulse_build_info
@@ -244,7 +246,7 @@ groups:
       # since a label that changed as it sharpens would page again.
       - alert: LinkpulseBusBandwidthBelowBaseline
         expr: |
-          instance:linkpulse_degraded:held{probe="allreduce", measure="bus_bandwidth"}
+          instance:linkpulse_degraded:held{measure="bus_bandwidth"}
           and on (instance, target) instance:linkpulse_baseline_bus_bandwidth:held
           unless on (instance, probe) instance:linkpulse_fleet_drop:member
         labels:
@@ -253,13 +255,13 @@ groups:
           device: "{{ $labels.target }}"
           cause: below_baseline
         annotations:
-          summary: Allreduce bus bandwidth is below its baseline.
+          summary: Bus bandwidth is below its baseline.
           description: >-
             {{ $series := printf "bus_bandwidth_bytes_per_second{instance=%q, target=%q}[1h]" $labels.instance $labels.target -}}
             Bus bandwidth on {{ or $labels.node $labels.instance }} is
-            {{ with printf "last_over_time(linkpulse_allreduce_%s)" $series | query }}{{ . | first | value | humanize }}B/s{{ end }}
+            {{ with printf "last_over_time(linkpulse_%s_%s)" $labels.probe $series | query }}{{ . | first | value | humanize }}B/s{{ end }}
             against a baseline of
-            {{ with printf "last_over_time(linkpulse_allreduce_baseline_%s)" $series | query }}{{ . | first | value | humanize }}B/s{{ end }}.
+            {{ with printf "last_over_time(linkpulse_%s_baseline_%s)" $labels.probe $series | query }}{{ . | first | value | humanize }}B/s{{ end }}.
             {{ range printf "instance:linkpulse_finding:held{instance=%q, level='fault'}" $labels.instance | query | sortByLabel "cause" -}}
             Found {{ .Labels.cause }} on {{ .Labels.device }}. {{ end }}
           runbook_url: alerts/runbooks.md#linkpulsebusbandwidthbelowbaseline
@@ -285,7 +287,7 @@ groups:
 
       - alert: LinkpulseLinkDegraded
         expr: |
-          group by (instance, node, probe, target) (instance:linkpulse_degraded:held{probe!="allreduce", measure!="latency"})
+          group by (instance, node, probe, target) (instance:linkpulse_degraded:held{measure!~"bus_bandwidth|latency"})
           unless on (instance, probe) instance:linkpulse_fleet_drop:member
         labels:
           severity: critical

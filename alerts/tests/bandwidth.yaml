@@ -28,7 +28,7 @@ tests:
               {severity: critical, node: gpu-a, instance: a, device: all, cause: below_baseline,
                probe: allreduce, target: all, measure: bus_bandwidth}
             exp_annotations:
-              summary: Allreduce bus bandwidth is below its baseline.
+              summary: Bus bandwidth is below its baseline.
               description: "Bus bandwidth on gpu-a is 282GB/s against a baseline of 423GB/s. Found nvlink_down on 0000:1a:00.0. "
               runbook_url: alerts/runbooks.md#linkpulsebusbandwidthbelowbaseline
     promql_expr_test:

@@ -24,6 +24,8 @@
 //! | get one verdict on the node | [`Control::check`] |
 //! | see how the node is connected and set up | [`inventory`], [`doctor`] |
 //! | look at or change baselines, pause and resume | [`Control`] |
+//! | sweep over sizes, on one node or many | [`bench`](mod@bench) |
+//! | judge another tool's log | [`Runs`], [`Imports`], [`Control::import`] |
 //! | keep probes off GPUs that are given out | [`Scheduler`] |
 //!
 //! Logs go to [`tracing`](https://docs.rs/tracing).
@@ -46,18 +48,19 @@ mod sys;
 mod topology;
 mod worker;
 
-pub use baseline::{BaselineEntry, Reference, Selection};
+pub use baseline::{BaselineEntry, Imported, Imports, Reference, Selection};
 pub use diagnosis::{Remark, Standing};
+pub use formats::benchmarks::Runs;
 pub use metrics::Collector;
 pub use model::settings::{self, Settings};
 pub use model::{
-    AdapterKind, Allocation, Cause, Conditions, Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric,
-    Finding, Gid, GpuCondition, GpuInfo, GpuLinks, Hop, Host, Iommu, KernelEvent, Knem, Level, LinkLayer, LinkState,
-    Measure, NicInfo, NodeInfo, NvLink, Outcome, Pause, PciDevice, PcieErrors, PcieLink, PortInfo, Probe, ProbeReport,
-    ProbeStatus, RdmaPort, Reading, Reason, Sample, Snapshot, Status, Storage, TargetReport, TargetStatus, Throttle,
-    Timestamp, Topology, Transport, Unit, Verdict,
+    AdapterKind, Allocation, Cause, Collective, Conditions, Difference, DriftKind, EventClass, EventSource,
+    ExpectedPath, Fabric, Finding, Gid, GpuCondition, GpuInfo, GpuLinks, Hop, Host, InPlace, Iommu, KernelEvent, Knem,
+    Level, LinkLayer, LinkState, Measure, NicInfo, NodeInfo, NvLink, Outcome, Pause, PciDevice, PcieErrors, PcieLink,
+    PortInfo, Probe, ProbeReport, ProbeStatus, RdmaPort, Reading, Reason, Row, Run, Sample, Snapshot, Spread, Status,
+    Storage, TargetReport, TargetStatus, Throttle, Timestamp, Topology, Transport, Unit, Verdict,
 };
-pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, doctor, inventory, run_probe};
+pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, bench, doctor, inventory, run_probe};
 pub use prometheus;
 pub use worker::{Scheduler, Workers, init};
 

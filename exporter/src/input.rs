@@ -1,21 +1,37 @@
 //! Files as people save and paste them.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use linkpulse_core::{Run, Runs};
 
 /// The file as UTF-8 with plain spaces and line feeds, whatever an editor or a browser made of it.
 pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    let read = File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
-        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes));
+    let read = open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= max_bytes, "{} is over the limit of {} KiB", path.display(), max_bytes >> 10);
     let text = plain(&decode(&bytes));
     ensure!(!text.contains('\0'), "{} is not a text file", path.display());
     Ok(text)
+}
+
+fn open(path: &Path) -> std::io::Result<Box<dyn Read>> {
+    Ok(if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+/// Hands over a benchmark's runs as they are read. A log without any is an error.
+pub fn each_run(path: &Path, mut take: impl FnMut(Run) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let cannot_read = || format!("cannot read {}", path.display());
+    let mut runs = Runs::new(BufReader::with_capacity(64 << 10, open(path).with_context(cannot_read)?)).peekable();
+    ensure!(
+        runs.peek().is_some(),
+        "{} has no result of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or linkpulse bench",
+        path.display()
+    );
+    runs.try_for_each(|run| take(run.with_context(cannot_read)?))
 }
 
 /// Reads a topology or a reference, and names the file in any error.

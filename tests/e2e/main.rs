@@ -1,8 +1,10 @@
-//! The real binary on the simulated node. Tests that need Prometheus are `#[ignore]`d, and run by `make test`;
+//! The real binary on the simulated node. Tests that need Prometheus or MPI are `#[ignore]`d, and run by `make test`;
 //! those in `lab` by `make test-lab`.
 
+mod across_nodes;
 mod alerting;
 mod baselines;
+mod bench;
 mod dashboards;
 mod diagnosis;
 mod door;
@@ -11,6 +13,7 @@ mod examples;
 mod exporter;
 mod fleet_scale;
 mod guard;
+mod imports;
 mod knem;
 mod kubelet;
 mod lab;

@@ -73,14 +73,18 @@ class Rig(contextlib.ExitStack):
         assert result.stdout, result.stderr
         return json.loads(result.stdout), seconds
 
-    def nccl_tests(self, *arguments):
-        """The peer's out-of-place bus bandwidth at its last size, and its seconds."""
-        result, seconds = self.timed(
-            [self.peer, "-g", "2", *arguments],
+    def run_peer(self, program, *arguments):
+        """One of nccl-tests' programs, which lie beside the peer."""
+        return self.timed(
+            [self.peer.with_name(program), "-g", "2", *arguments],
             NCCL_MULTI_RANK_GPU_ENABLE="1",
             NCCL_SOCKET_IFNAME="=lo",
             NCCL_RAS_ENABLE="0",
         )
+
+    def nccl_tests(self, *arguments):
+        """The peer's out-of-place bus bandwidth at its last size, and its seconds."""
+        result, seconds = self.run_peer(self.peer.name, *arguments)
         rows = [line.split() for line in result.stdout.splitlines() if re.match(r"\s*\d+\s+\d+\s+float", line)]
         assert result.returncode == 0 and rows, result
         return float(rows[-1][7]) * 1e9, seconds

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
-use super::{TargetRecord, Track};
+use super::{Imported, Ledger, TargetRecord, Track};
 use crate::model::settings::Baseline as Rules;
 use crate::model::{ALL, DriftKind, Measure, Probe, Timestamp, Verdict};
 
@@ -56,6 +55,7 @@ pub(crate) enum Edit {
     Set { probe: Probe, measure: Measure, target: Option<String>, value: f64 },
     Reset(Selection),
     Accept,
+    Import(Vec<Imported>),
 }
 
 impl Ledger {
@@ -65,7 +65,7 @@ impl Ledger {
             for (target, record) in self.targets(probe) {
                 let measures = probe.measures().iter().filter(|measure| selection.has(probe, target, **measure));
                 let tracks = measures.filter_map(|measure| record.current(*measure));
-                entries.extend(tracks.map(|track| entry(probe, target, track, rules)));
+                entries.extend(tracks.map(|track| entry(probe, target, track, &record.rules(rules))));
             }
         }
         entries
@@ -88,6 +88,13 @@ impl Ledger {
                     pin(record, measure, value, at, rules);
                 }
                 Ok(self.entries(&selection, rules))
+            }
+            Edit::Import(imported) => {
+                self.import(&imported, at, rules)?;
+                let mut entries =
+                    self.entries(&Selection { probe: Some(Probe::Import), ..Selection::default() }, rules);
+                entries.retain(|entry| imported.iter().any(|series| series.target == entry.target));
+                Ok(entries)
             }
             Edit::Accept => {
                 self.accept_absences();
@@ -142,6 +149,7 @@ impl Ledger {
             }
         }
         match &selection.target {
+            None if probe == Probe::Import => Err("say which imported series, with --target".to_owned()),
             _ if known.is_empty() => Err(format!("{probe} has no target yet; let the exporter run it once")),
             None => Ok(known),
             Some(target) if known.contains(target) => Ok(vec![target.clone()]),
@@ -157,8 +165,8 @@ impl Ledger {
                 let before = record.tracks.len();
                 record.tracks.retain(|track| !selection.has(probe, target, track.measure));
                 // Hardware that is gone can never run clean, so its wrong data goes with its baselines.
-                let gone =
-                    !record.present && probe.measures().iter().all(|measure| selection.has(probe, target, *measure));
+                let gone = (!record.present || probe == Probe::Import)
+                    && probe.measures().iter().all(|measure| selection.has(probe, target, *measure));
                 matched |= gone || record.tracks.len() < before;
                 !gone
             });
@@ -172,6 +180,7 @@ fn pin(record: &mut TargetRecord, measure: Measure, value: f64, at: Timestamp, r
         record.tracks.push(Track::new(measure));
         record.tracks.len() - 1
     });
+    let rules = &*record.rules(rules);
     let track = &mut record.tracks[index];
     track.below_floor = Default::default();
     track.series.pin(value, track.last.as_ref().map(|last| last.value), measure.unit(), at, rules);

@@ -3,6 +3,7 @@
 mod edit;
 mod expectations;
 mod floor;
+mod imports;
 mod kernel_events;
 mod latch;
 mod ledger;
@@ -13,6 +14,8 @@ mod track;
 
 pub(crate) use edit::Edit;
 pub use edit::{BaselineEntry, Selection};
+pub(crate) use floor::Floors;
+pub use imports::{Imported, Imports};
 pub(crate) use ledger::Ledger;
 pub use reference::Reference;
 #[cfg(test)]

@@ -105,7 +105,7 @@ impl Ledger {
     /// Fails unless everything that is measured has a baseline, and nothing is degraded.
     pub fn to_reference(&self, topology: Topology) -> Result<Reference, String> {
         let mut baselines = Vec::new();
-        for &probe in Probe::ALL.iter().filter(|probe| probe.can_degrade()) {
+        for &probe in Probe::ALL.iter().filter(|probe| probe.can_degrade() && **probe != Probe::Import) {
             for (target, record) in self.present(probe).filter(|(_, record)| !record.follow_up) {
                 if record.failure.is_some() || record.wrong_data.is_some() || record.is_slow() {
                     return Err(format!("{probe} is not healthy on {target}"));

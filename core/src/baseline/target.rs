@@ -1,8 +1,11 @@
 //! Everything remembered about one target of one probe.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::floor::Floors;
+use super::imports::Terms;
 use super::track::{Observation, Track};
 use crate::model::settings::Baseline as Rules;
 use crate::model::{
@@ -45,6 +48,9 @@ pub(crate) struct TargetRecord {
     pub wrong_data: Option<Incident>,
     /// Most recently measured first. The first of each measure is the one exported.
     pub tracks: Vec<Track>,
+    /// With the time of the last import.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<(Terms, Timestamp)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,11 +76,17 @@ impl Default for TargetRecord {
             failure: None,
             wrong_data: None,
             tracks: Vec::new(),
+            imported: None,
         }
     }
 }
 
 impl TargetRecord {
+    /// The rules as they apply to this target.
+    pub fn rules<'a>(&self, general: &'a Rules) -> Cow<'a, Rules> {
+        self.imported.map_or(Cow::Borrowed(general), |(terms, _)| Cow::Owned(terms.apply_to(general)))
+    }
+
     /// `siblings` gives the latest values of a sample's class.
     pub fn record(
         &mut self,
@@ -84,6 +96,7 @@ impl TargetRecord {
         rules: &Rules,
         siblings: impl Fn(&Sample) -> Vec<f64>,
     ) {
+        let rules = &*self.rules(rules);
         if self.reason != report.reason {
             self.reason_since = Some(at);
         }
@@ -179,7 +192,7 @@ impl TargetRecord {
     }
 
     pub fn looks_low(&self, rules: &Rules) -> bool {
-        self.sampled().any(|track| track.looks_low(rules))
+        self.sampled().any(|track| track.looks_low(&self.rules(rules)))
     }
 
     pub fn acquit(&mut self) {
@@ -234,7 +247,7 @@ impl TargetRecord {
     }
 
     pub fn reading(&self, target: &str, measure: Measure, rules: &Rules) -> Option<Reading> {
-        self.current(measure)?.reading(target, rules)
+        self.current(measure)?.reading(target, &self.rules(rules))
     }
 }
 

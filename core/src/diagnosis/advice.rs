@@ -66,8 +66,14 @@ pub(super) fn of(cause: Cause) -> (Level, &'static str) {
             Fault,
             "Run `linkpulse doctor`, and compare with a good node by `linkpulse topo diff`. `linkpulse baseline set` accepts it.",
         ),
+        ImportedSlowdown => {
+            (Fault, "Run `linkpulse check` on each node that took part, then `linkpulse bench` on halves of them.")
+        }
         Recovering => (Fault, "Wait, or run `linkpulse check`, which measures until the recovery is confirmed."),
         Unmeasured => (Warning, "Find out why from the probe's reason, or use the reference's settings."),
+        BenchmarkFailed => {
+            (Fault, "Run `linkpulse check` and `linkpulse doctor` on the node that is named, and read its kernel log.")
+        }
         ProbeFailing => (Fault, "Expect jobs to fail alike. Read the kernel log."),
         UnexplainedSlowdown => (
             Fault,

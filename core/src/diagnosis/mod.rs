@@ -54,25 +54,19 @@ impl Evidence<'_> {
         first_seen: Timestamp,
         evidence: impl ToString,
     ) -> Finding {
-        let (level, action) = advice::of(cause);
         let (serial, slot) = self.ledger.accepted.part(crate::model::devices_of(device).next().unwrap_or(device));
-        let evidence = text::one_line(&evidence.to_string());
-        Finding {
-            cause,
-            device: device.to_owned(),
-            serial,
-            slot,
-            level,
-            probe,
-            first_seen,
-            evidence,
-            action: action.to_owned(),
-        }
+        Finding { serial, slot, ..finding(cause, probe, device, first_seen, &evidence.to_string()) }
     }
 
     fn topology(&self) -> Option<&Topology> {
         self.sights.topology.as_deref()
     }
+}
+
+pub(crate) fn finding(cause: Cause, probe: Probe, device: &str, first_seen: Timestamp, evidence: &str) -> Finding {
+    let (level, action) = advice::of(cause);
+    let (device, evidence, action) = (text::one_line(device), text::one_line(evidence), action.to_owned());
+    Finding { cause, device, serial: None, slot: None, level, probe, first_seen, evidence, action }
 }
 
 /// The probes that can tell which part is behind a confirmed drop of this one.

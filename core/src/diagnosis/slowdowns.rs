@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Evidence, NODE};
 use crate::baseline::{Observation, Track};
+use crate::model::settings::Baseline as Rules;
 use crate::model::{Cause, Conditions, Finding, Iommu, Level, Probe, Transport, devices_of, is_address};
 
 /// A cause, its device, and what shows it.
@@ -32,14 +33,16 @@ pub(super) fn findings(evidence: &Evidence, standing: &[Finding]) -> Vec<Finding
                     _ => devices_of(target).collect(),
                 };
                 let symptom = Symptom { evidence, probe, target, track, last, devices };
-                findings.extend(symptom.explain(standing).into_iter().map(|(cause, device, shown_by)| {
-                    let text = [shown_by, symptom.describe()]
-                        .into_iter()
-                        .filter(|text| !text.is_empty())
-                        .collect::<Vec<_>>()
-                        .join("; ");
-                    Finding { level: Level::Fault, ..evidence.finding(cause, probe, &device, since, text) }
-                }));
+                findings.extend(symptom.explain(standing, &record.rules(evidence.rules)).into_iter().map(
+                    |(cause, device, shown_by)| {
+                        let text = [shown_by, symptom.describe()]
+                            .into_iter()
+                            .filter(|text| !text.is_empty())
+                            .collect::<Vec<_>>()
+                            .join("; ");
+                        Finding { level: Level::Fault, ..evidence.finding(cause, probe, &device, since, text) }
+                    },
+                ));
             }
         }
     }
@@ -47,15 +50,19 @@ pub(super) fn findings(evidence: &Evidence, standing: &[Finding]) -> Vec<Finding
 }
 
 impl Symptom<'_> {
-    fn explain(&self, standing: &[Finding]) -> Vec<Explanation> {
+    fn explain(&self, standing: &[Finding], rules: &Rules) -> Vec<Explanation> {
+        // What this node shows says nothing of a benchmark that may have run elsewhere.
+        if self.probe == Probe::Import && self.track.looks_low(rules) {
+            return vec![(Cause::ImportedSlowdown, self.target.to_owned(), String::new())];
+        }
         let seen: Vec<_> = standing.iter().filter(|finding| self.is_affected_by(finding)).collect();
-        if !seen.is_empty() {
+        if !seen.is_empty() && self.probe != Probe::Import {
             return seen
                 .iter()
                 .map(|finding| (finding.cause, finding.device.clone(), finding.evidence.clone()))
                 .collect();
         }
-        if !self.track.looks_low(self.evidence.rules) {
+        if !self.track.looks_low(rules) {
             return vec![(Cause::Recovering, self.target.to_owned(), String::new())];
         }
         let explained = self

@@ -1,5 +1,6 @@
-//! Readers of other programs' output. They take text and do no I/O.
+//! Readers of other programs' output. They open no file.
 
+pub(crate) mod benchmarks;
 pub(crate) mod kernel_log;
 pub(crate) mod knem;
 pub(crate) mod nccl_conf;

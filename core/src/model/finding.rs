@@ -109,10 +109,14 @@ codes! {
         SlowCable,
         /// A reading is far below its link rate, and the evidence names no cause.
         BelowHardware,
+        /// An imported result is low, and its log cannot show why.
+        ImportedSlowdown,
         /// A degraded measurement is normal again, and that is being confirmed.
         Recovering,
         /// The reference has something that was not measured here.
         Unmeasured,
+        /// A benchmark could not finish.
+        BenchmarkFailed,
         /// A probe has failed several times in a row.
         ProbeFailing,
         /// A measurement is below its baseline and the evidence names no cause.

@@ -1,5 +1,6 @@
 //! Plain data that every other module speaks. Nothing here does I/O.
 
+mod benchmark;
 mod finding;
 mod knem;
 mod outcome;
@@ -15,6 +16,7 @@ pub(crate) mod text;
 mod topology;
 pub(crate) mod units;
 
+pub use benchmark::{Collective, InPlace, Row, Run, Spread};
 pub use finding::{Cause, Finding, Level};
 pub use knem::Knem;
 pub(crate) use outcome::Obstacle;

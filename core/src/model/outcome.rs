@@ -78,6 +78,8 @@ codes! {
         OtherProbeRunning,
         /// The monitor stopped during the run.
         Stopped,
+        /// An imported log could be read in more than one way, or not at all.
+        Unreadable,
         /// Data arrived changed.
         WrongData,
         /// The worker did not finish before its deadline.
@@ -98,6 +100,8 @@ codes! {
         AdapterMissing,
         /// The adapter could reach GPU memory before, and now cannot.
         GpudirectLost,
+        /// Another process of a benchmark is missing, or has died.
+        PeerLost,
         /// A vendor library returned an error.
         VendorError,
         /// A system call failed.
@@ -123,9 +127,9 @@ impl Reason {
             | NotBuilt => Outcome::Unsupported,
             NotYetRun | Disabled | DriverMissing | LibraryMissing | GpuBusy | GpuStateUnknown | MigEnabled
             | ExclusiveMode | PortBusy | MemlockTooLow | NoDeviceAccess | NoGid | JobArrived | OtherProbeRunning
-            | GpuAllocated | Paused | Stopped => Outcome::Skipped,
+            | GpuAllocated | Paused | Stopped | Unreadable => Outcome::Skipped,
             WrongData | Timeout | Crashed | MemoryLimit | WorkerStuck | WorkerBroken | GpuLost | PortDown
-            | AdapterMissing | GpudirectLost | VendorError | SystemError => Outcome::Failed,
+            | AdapterMissing | GpudirectLost | PeerLost | VendorError | SystemError => Outcome::Failed,
         }
     }
 

@@ -24,6 +24,8 @@ codes! {
         Topology,
         /// Xid, SXid, AER and mlx5 events.
         KernelLog,
+        /// Results that were imported from a benchmark. It is never run.
+        Import,
     }
 }
 
@@ -37,6 +39,7 @@ impl Probe {
             Self::PeerCopy => &[Bandwidth],
             Self::RdmaLoopback => &[WriteBandwidth, Latency],
             Self::HostCopy => &[CmaBandwidth, SharedMemoryBandwidth, KnemBandwidth],
+            Self::Import => &[BusBandwidth, Bandwidth, Latency],
             Self::GpuLinks | Self::RdmaPorts | Self::Knem | Self::Topology | Self::KernelLog => &[],
         }
     }
@@ -77,7 +80,7 @@ codes! {
         KnemBandwidth,
         /// RDMA writes of large messages.
         WriteBandwidth,
-        /// Copies from one GPU to another.
+        /// Copies from one GPU to another, or what an imported benchmark calls so.
         Bandwidth,
     }
 }

@@ -77,7 +77,7 @@ impl Unit {
     }
 
     /// How `value` compares with `reference`: 1 is as good, lower is worse.
-    pub(crate) fn ratio(self, value: f64, reference: f64) -> f64 {
+    pub fn ratio(self, value: f64, reference: f64) -> f64 {
         match self {
             Self::BytesPerSecond => value / reference,
             Self::Seconds => reference / value,
@@ -85,7 +85,7 @@ impl Unit {
     }
 
     /// By what share of `reference` the value is worse; negative where it is better.
-    pub(crate) fn shortfall(self, value: f64, reference: f64) -> f64 {
+    pub fn shortfall(self, value: f64, reference: f64) -> f64 {
         match self {
             Self::BytesPerSecond => 1.0 - value / reference,
             Self::Seconds => value / reference - 1.0,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::driver::{Driver, Request, Response};
 use super::machine::Question;
 use super::{Error, socket};
-use crate::baseline::{BaselineEntry, Edit, Ledger, Reference, Selection};
+use crate::baseline::{BaselineEntry, Edit, Imports, Ledger, Reference, Selection};
 use crate::model::settings::Settings;
 use crate::model::{Measure, Probe, Snapshot, Status, Timestamp};
 use crate::store::StateDir;
@@ -152,6 +152,14 @@ impl Control {
     /// If the state cannot be written.
     pub fn accept_topology(&self) -> Result<(), Error> {
         self.edit(Edit::Accept).map(drop)
+    }
+
+    /// Adds one sample to each of the series, and returns those that have ever had a value.
+    ///
+    /// # Errors
+    /// If that would make more series than the settings allow, or the state cannot be written.
+    pub fn import(&self, imports: &Imports) -> Result<Vec<BaselineEntry>, Error> {
+        self.edit(Edit::Import(imports.series()))
     }
 
     fn question(&self, probes: Vec<Probe>, timeout: Duration) -> Request {

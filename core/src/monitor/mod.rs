@@ -1,5 +1,6 @@
 //! Ties the parts together. [`machine`] decides, as a pure step; [`driver`] carries it out.
 
+pub mod bench;
 mod control;
 mod driver;
 mod journal;

@@ -8,7 +8,7 @@ use super::schedule::Order;
 use super::tenants::Tenants;
 use crate::model::settings::Settings;
 use crate::model::{ALL, Obstacle, Outcome, Probe, ProbeReport, Reason, Seen, Subject, Survey, TargetReport};
-use crate::store::{Lock, Purpose, StateDir};
+use crate::store::{Lease, Lock, Purpose, StateDir};
 use crate::worker::{Interrupt, Workers};
 use crate::{guard, probes};
 
@@ -55,7 +55,11 @@ impl Prober {
     }
 
     pub fn round(&mut self, expected_gpus: Vec<String>) -> Round<'_> {
-        let (lock, refusal) = match wait_for_probe_lock(&self.settings, &self.interrupt) {
+        self.round_under(wait_for_probe_lock(&self.settings, &self.interrupt), expected_gpus)
+    }
+
+    pub fn round_under(&mut self, lock: Result<Option<Lock>, Obstacle>, expected_gpus: Vec<String>) -> Round<'_> {
+        let (lock, refusal) = match lock {
             Ok(lock) => (lock, None),
             Err(obstacle) => (None, Some(obstacle)),
         };
@@ -78,7 +82,7 @@ impl Round<'_> {
 
     pub fn run(&mut self, order: &Order) -> ProbeReport {
         let mut report = ProbeReport::new(order.probe, Vec::new());
-        let survey = self.survey.as_ref().map_err(Obstacle::clone);
+        let survey = self.survey();
         if order.probe == Probe::RdmaLoopback {
             report.seen = survey.as_ref().ok().map(|survey| Seen::RdmaPorts(survey.ports.clone()));
             // Its GPUDirect targets cannot be planned while the driver is away.
@@ -111,12 +115,16 @@ impl Round<'_> {
         report
     }
 
-    fn admit(&self, subject: &Subject) -> Result<Subject, Obstacle> {
-        let survey = self.survey.as_ref().map_err(Obstacle::clone)?;
+    pub fn survey(&self) -> Result<&Survey, Obstacle> {
+        self.survey.as_ref().map_err(Obstacle::clone)
+    }
+
+    pub fn admit(&self, subject: &Subject) -> Result<Subject, Obstacle> {
+        let survey = self.survey()?;
         guard::admit(subject, survey, &self.prober.settings.guard, &self.own_work)
     }
 
-    fn check_none_stuck(&self, subject: &Subject) -> Result<(), Obstacle> {
+    pub fn check_none_stuck(&self, subject: &Subject) -> Result<(), Obstacle> {
         Workers::check_none_stuck(subject)?;
         match subject.devices().iter().find(|device| self.haunted.contains(device)) {
             Some(device) => Err(Reason::WorkerStuck.because(format_args!("an earlier worker is still on {device}"))),
@@ -142,7 +150,13 @@ impl Round<'_> {
 
     /// Returns how many of the subjects it has reported on: at least one.
     fn measure(&mut self, subjects: &[Subject], report: &mut ProbeReport) -> usize {
-        let results = self.measure_under_lookout(report.probe, subjects, &mut report.device_time);
+        let Prober { workers, settings, .. } = &*self.prober;
+        let results = self.under_lookout(subjects, true, |watched, lease, interrupt| {
+            let started = Instant::now();
+            let results = workers.measure(settings, report.probe, subjects, watched, lease, interrupt);
+            report.device_time += started.elapsed();
+            results
+        });
         let results = results.unwrap_or_else(|obstacle| vec![TargetReport::of_subject(&subjects[0], obstacle)]);
         let opened = subjects[..results.len()].iter().flat_map(Subject::gpus);
         self.prober.left_at.extend(opened.map(|gpu| (gpu.address.clone(), Instant::now())));
@@ -150,7 +164,7 @@ impl Round<'_> {
         self.look();
         let reported = results.len();
         for (subject, result) in subjects.iter().zip(results) {
-            let survey = self.survey.as_ref().map_err(Obstacle::clone);
+            let survey = self.survey();
             let afterwards =
                 survey.and_then(|survey| guard::readmit(subject, survey, &self.prober.settings.guard, &self.own_work));
             report.targets.push(if subject.is_liveness_only() { result } else { in_hindsight(result, afterwards) });
@@ -158,19 +172,21 @@ impl Round<'_> {
         reported
     }
 
-    fn measure_under_lookout(
+    /// `work` gets the GPUs on which a job would end it. Unless it is `guarded`, only maintenance does.
+    pub fn under_lookout<T>(
         &self,
-        probe: Probe,
         subjects: &[Subject],
-        device_time: &mut Duration,
-    ) -> Result<Vec<TargetReport>, Obstacle> {
-        let Prober { workers, settings, tenants, interrupt, .. } = &*self.prober;
-        let (survey, own_work) = (self.survey.as_ref().map_err(Obstacle::clone)?, &self.own_work);
+        is_guarded: bool,
+        work: impl FnOnce(Vec<String>, Option<Lease>, &Interrupt) -> T,
+    ) -> Result<T, Obstacle> {
+        let Prober { settings, tenants, interrupt, .. } = &*self.prober;
+        let (survey, own_work) = (self.survey()?, &self.own_work);
         let may_go_on = || {
             tenants.check_no_maintenance()?;
             let mut survey = survey.clone();
             guard::enter_claims(&mut survey, &tenants.tenancy());
-            subjects.iter().try_for_each(|subject| guard::readmit(subject, &survey, &settings.guard, own_work))
+            let mut guarded = subjects.iter().filter(|_| is_guarded);
+            guarded.try_for_each(|subject| guard::readmit(subject, &survey, &settings.guard, own_work))
         };
         let watched = guard::watched(subjects, survey, &settings.guard, own_work);
         let lease = tenants.lease(&Purpose {
@@ -178,13 +194,10 @@ impl Round<'_> {
             watched: watched.clone(),
             node: survey.gpus.clone().unwrap_or_default(),
         })?;
-        let watched = if settings.guard.yielding { watched } else { Vec::new() };
+        let watched = if settings.guard.yielding && is_guarded { watched } else { Vec::new() };
         may_go_on().map_err(lookout::as_arrival)?;
         lookout::moving_data(tenants, &settings.guard, interrupt, may_go_on, |interrupt| {
-            let started = Instant::now();
-            let results = workers.measure(settings, probe, subjects, watched, lease, interrupt);
-            *device_time += started.elapsed();
-            results
+            work(watched, lease, interrupt)
         })
     }
 

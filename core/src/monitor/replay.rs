@@ -112,7 +112,7 @@ fn replay(utilisation: f64, has_init_container: bool, seed: u64) -> (f64, f64, V
     let mut settings = Settings::default();
     let off = Probe::ALL
         .iter()
-        .filter(|probe| **probe != Probe::Allreduce)
+        .filter(|probe| ![Probe::Allreduce, Probe::Import].contains(probe))
         .map(|probe| (probe.code(), serde_json::json!({"enabled": false})));
     settings.probes = serde_json::from_value(off.collect()).unwrap();
     let mut replay = Replay {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pattern::{POISON, Pattern};
 use super::peer::{Peer, Task};
+use super::sweep::{Step, Timing};
 use super::{Bench, knem};
 use crate::model::units::median;
 use crate::model::{
@@ -18,7 +19,7 @@ use crate::sys::cpu;
 use crate::sys::knem::Copier;
 use crate::sys::memory::{self, SharedMemory};
 
-const ROUNDS: usize = 3;
+const ROUNDS: u32 = 3;
 
 /// Each socket with itself, and the first with each other: enough to cross every socket's links
 /// without growing as the square of a virtual machine's one-core sockets.
@@ -38,10 +39,30 @@ pub(super) fn plan(survey: &Survey) -> Result<Vec<Subject>, Obstacle> {
 }
 
 pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let size_bytes = bench.settings.probes.host_copy.size;
+    copy(bench, subject, &Step { size_bytes, warmups: 0, iterations: ROUNDS, is_each_timed: false })
+}
+
+pub(super) fn sweep(bench: &Bench, subject: &Subject, step: &Step) -> Result<Vec<Timing>, Obstacle> {
+    let report = copy(bench, subject, step)?;
+    let timing = |sample: &Sample| Timing {
+        means: sample.measure.code().trim_end_matches("_bandwidth").to_owned(),
+        seconds: vec![sample.size_bytes() as f64 / sample.value],
+        remark: report.detail.clone(),
+        ..Timing::default()
+    };
+    if report.reason == Reason::Measured {
+        Ok(report.samples.iter().map(timing).collect())
+    } else {
+        Err(report.obstacle())
+    }
+}
+
+fn copy(bench: &Bench, subject: &Subject, step: &Step) -> Result<TargetReport, Obstacle> {
     let Part::Sockets { from, to } = &subject.part else {
         return Err(Reason::WorkerBroken.because("host_copy takes two sockets"));
     };
-    let words = bench.settings.probes.host_copy.size as usize / size_of::<u32>();
+    let words = step.size_bytes as usize / size_of::<u32>();
     cpu::run_on(&to.cpus);
     let task =
         SenderTask { cpus: from.cpus.clone(), words, pattern: Pattern::random(), knem: knem::device(&bench.settings) };
@@ -55,13 +76,13 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
         Err(error) if is_forbidden(&error) => {
             report.detail = format!("CMA is forbidden here, by ptrace_scope or seccomp: {error}.");
         }
-        _ => report.samples.push(sample(Measure::CmaBandwidth, receiver.time("by CMA", Receiver::by_cma)?)),
+        _ => report.samples.push(sample(Measure::CmaBandwidth, receiver.time(step, "by CMA", Receiver::by_cma)?)),
     }
-    let seconds = receiver.time("through shared memory", Receiver::by_shared_memory)?;
+    let seconds = receiver.time(step, "through shared memory", Receiver::by_shared_memory)?;
     report.samples.push(sample(Measure::SharedMemoryBandwidth, seconds));
     match &receiver.knem {
         Ok(None) => {}
-        Ok(Some(_)) => match receiver.time("by knem", Receiver::by_knem) {
+        Ok(Some(_)) => match receiver.time(step, "by knem", Receiver::by_knem) {
             Ok(seconds) => report.samples.push(sample(Measure::KnemBandwidth, seconds)),
             Err(obstacle) => report = TargetReport::unmeasured(&subject.target, obstacle),
         },
@@ -99,15 +120,16 @@ impl Receiver {
     }
 
     /// The median seconds of one verified copy, after one that takes the page faults.
-    fn time(&mut self, how: &str, copy: fn(&mut Self) -> io::Result<f64>) -> Result<f64, Obstacle> {
+    fn time(&mut self, step: &Step, how: &str, copy: fn(&mut Self) -> io::Result<f64>) -> Result<f64, Obstacle> {
         let doing = format!("copy {how}");
-        copy(self).map_err(Obstacle::system(&doing))?;
+        (0..=step.warmups).try_for_each(|_| copy(self).map(drop)).map_err(Obstacle::system(&doing))?;
         self.destination.fill(POISON);
         self.shared.write(&self.destination);
-        let rounds: io::Result<Vec<_>> = (0..ROUNDS).map(|_| copy(self)).collect();
+        let rounds: io::Result<Vec<_>> = (0..step.iterations).map(|_| copy(self)).collect();
         let rounds = rounds.map_err(Obstacle::system(&doing))?;
         self.pattern.verify(&self.destination, &format!("after a copy {how}"))?;
-        Ok(median(rounds))
+        // A coarse clock may not have moved.
+        Ok(median(rounds).max(1e-9))
     }
 
     fn by_cma(&mut self) -> io::Result<f64> {

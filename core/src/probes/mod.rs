@@ -1,7 +1,7 @@
 //! The probes. Each has a `plan`, a pure function from the survey to its targets, and a `measure`,
 //! which runs in a worker. A passive probe has just an `observe`.
 
-mod allreduce;
+mod collective;
 mod gpu_links;
 pub(crate) mod holders;
 mod host_copy;
@@ -16,11 +16,15 @@ mod peer_copy;
 mod rdma;
 mod staging;
 pub(crate) mod survey;
+pub(crate) mod sweep;
+mod threads;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::OnceLock;
 
+use self::collective::allreduce;
+pub(crate) use self::inventory::nccl_settings;
 use crate::model::settings::Settings;
 use crate::model::{
     ALL, Conditions, Gpu, GpuInfo, Obstacle, Probe, ProbeReport, Reason, Seen, Setup, Subject, Survey, TargetReport,
@@ -45,6 +49,11 @@ pub(crate) fn plan(
         Probe::PeerCopy => peer_copy::plan(survey, thorough),
         _ => Ok(Vec::new()),
     }
+}
+
+/// The ports as sysfs shows them, without their counters.
+pub(crate) fn rdma_ports(settings: &Settings) -> Vec<crate::model::RdmaPort> {
+    rdma::adapters::ports(settings)
 }
 
 /// Runs a passive probe in this process, and remembers what it needs from one run to the next.
@@ -122,7 +131,7 @@ impl Bench {
         if std::env::var_os(QUEUES).is_none() && settings.probes.allreduce.ranks_per_gpu <= 2 {
             process::set_environment(&[(QUEUES, Some("2".into()))]);
         }
-        process::set_environment(&allreduce::environment(&settings, &nccl_log));
+        process::set_environment(&collective::environment(&settings, &nccl_log));
         Ok(Self { settings, nccl_log, nccl_settings, nvml: OnceLock::new(), ends: Default::default() })
     }
 

@@ -15,7 +15,16 @@ pub(super) struct Pattern {
 
 impl Pattern {
     pub fn random() -> Self {
-        Self { seed: fastrand::u32(..) }
+        Self::from_seed(fastrand::u32(..))
+    }
+
+    pub fn from_seed(seed: u32) -> Self {
+        Self { seed }
+    }
+
+    /// At any one position, it differs from every other rank's.
+    pub fn of_rank(self, rank: u32) -> Self {
+        Self { seed: self.seed.wrapping_add(rank.wrapping_mul(0x85eb_ca6b)) }
     }
 
     /// A bijection of the position, so no misplaced word of a buffer under 16 GiB looks right.
@@ -118,7 +127,7 @@ fn is_exact(words: &[u32], first: usize, expected: impl Fn(u32) -> u32) -> bool 
 #[derive(Default)]
 pub(super) struct Errors {
     compared: usize,
-    wrong: usize,
+    pub wrong: usize,
     /// Position, found and expected.
     first: Option<(usize, u32, u32)>,
 }
@@ -132,6 +141,11 @@ impl Errors {
             self.wrong += wrong().count();
             self.first = self.first.or_else(|| wrong().next());
         }
+    }
+
+    /// Wrong data is blamed on the GPU that holds it.
+    pub fn on_gpu(self, address: &str) -> Result<(), Obstacle> {
+        self.into_result(&format!("on GPU {address}")).map_err(|wrong| wrong.blaming(address))
     }
 
     pub fn into_result(self, place: &str) -> Result<(), Obstacle> {

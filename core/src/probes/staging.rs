@@ -24,7 +24,6 @@ impl Staging {
         Ok(())
     }
 
-    /// Compares every word. Wrong data is blamed on the GPU at `address`, which holds it.
     pub fn verify(
         &self,
         device: &Device,
@@ -32,12 +31,26 @@ impl Staging {
         buffer: Buffer,
         expected: impl Fn(u32) -> u32 + Copy,
     ) -> Result<(), Obstacle> {
-        let (mut pinned, mut errors) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Errors::default());
+        let mut errors = Errors::default();
+        self.compare(device, buffer, 0, expected, &mut errors)?;
+        errors.on_gpu(address)
+    }
+
+    /// Compares every word with `expected` from position `offset` on.
+    pub fn compare(
+        &self,
+        device: &Device,
+        buffer: Buffer,
+        offset: usize,
+        expected: impl Fn(u32) -> u32 + Copy,
+        errors: &mut Errors,
+    ) -> Result<(), Obstacle> {
+        let mut pinned = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         for first in (0..buffer.words()).step_by(WORDS) {
             let part = buffer.part(first, WORDS);
             device.download(part, &mut pinned, 1)?;
-            errors.compare(&pinned.words()[..part.words()], first, expected);
+            errors.compare(&pinned.words()[..part.words()], offset + first, expected);
         }
-        errors.into_result(&format!("on GPU {address}")).map_err(|wrong| wrong.blaming(address))
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Length-prefixed JSON messages over a Unix socket.
+//! Length-prefixed JSON messages over a socket.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
@@ -14,17 +14,17 @@ use serde::de::DeserializeOwned;
 const MAX_FRAME: usize = 8 << 20;
 const HEADER: usize = size_of::<u32>();
 
-pub(crate) struct Channel {
-    socket: UnixStream,
+pub(crate) struct Channel<S = UnixStream> {
+    socket: S,
     frames: Frames,
 }
 
-impl Channel {
-    pub fn new(socket: UnixStream) -> Self {
+impl<S: Read + AsFd> Channel<S> {
+    pub fn new(socket: S) -> Self {
         Self { socket, frames: Frames::default() }
     }
 
-    pub fn socket(&self) -> &UnixStream {
+    pub fn socket(&self) -> &S {
         &self.socket
     }
 
@@ -69,6 +69,11 @@ impl Channel {
             Err(error) => return Err(error),
         }
         Ok(())
+    }
+
+    /// Bytes that have been read and not taken.
+    pub fn backlog(&self) -> usize {
+        self.frames.0.len()
     }
 
     /// Both ends must know that this comes next, with no message in flight before it.

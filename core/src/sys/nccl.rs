@@ -4,18 +4,28 @@ use std::ffi::{c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr::null_mut;
 
+use serde::{Deserialize, Serialize};
+
 use super::gpu::{Buffer, Device, Handle};
 use super::library::{self, functions};
-use crate::model::{Obstacle, Reason};
+use crate::model::{Collective, Obstacle, Reason};
 
 type Result<T> = std::result::Result<T, Obstacle>;
 
 const NCCL_SUM: c_int = 0;
 const NCCL_FLOAT32: c_int = 7;
 
-#[derive(Clone, Copy)]
+/// Tells ranks where to meet. It is 128 opaque bytes, in rows that serde can handle.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[repr(C)]
-struct UniqueId([u8; 128]);
+pub(crate) struct UniqueId([[u8; 32]; 4]);
+
+/// A process's place in a communicator.
+pub(crate) struct Roll {
+    pub id: UniqueId,
+    pub first: u32,
+    pub count: u32,
+}
 
 functions! {
     Functions {
@@ -27,6 +37,10 @@ functions! {
         fn ncclGroupStart() -> c_int;
         fn ncclGroupEnd() -> c_int;
         fn ncclAllReduce(*const c_void, *mut c_void, usize, c_int, c_int, *mut c_void, Handle) -> c_int;
+        fn ncclReduceScatter(*const c_void, *mut c_void, usize, c_int, c_int, *mut c_void, Handle) -> c_int;
+        fn ncclAllGather(*const c_void, *mut c_void, usize, c_int, *mut c_void, Handle) -> c_int;
+        fn ncclSend(*const c_void, usize, c_int, c_int, *mut c_void, Handle) -> c_int;
+        fn ncclRecv(*mut c_void, usize, c_int, c_int, *mut c_void, Handle) -> c_int;
     }
 }
 
@@ -53,19 +67,25 @@ impl Nccl {
         Ok([code / 10_000, code / 100 % 100, code % 100])
     }
 
-    /// Joins the devices, in order of rank, into one communicator driven by this thread.
-    pub fn connect<'a>(&'a self, devices: &[&'a Device]) -> Result<Communicator<'a>> {
-        let mut id = UniqueId([0; 128]);
+    /// The process that makes it listens for the others, and must live until they have joined.
+    pub fn unique_id(&self) -> Result<UniqueId> {
+        let mut id = UniqueId::default();
         call!(self, ncclGetUniqueId(&mut id))?;
+        Ok(id)
+    }
+
+    /// Joins the devices, in order of rank, to a communicator. This thread drives them all.
+    pub fn connect<'a>(&'a self, devices: &[&'a Device], roll: &Roll) -> Result<Communicator<'a>> {
+        let (first, count) = (roll.first as c_int, roll.count.max(1) as c_int);
         let mut handles = vec![null_mut(); devices.len()];
         self.group(|| {
-            for (rank, (device, handle)) in (0..).zip(devices.iter().zip(&mut handles)) {
+            for (rank, (device, handle)) in (first..).zip(devices.iter().zip(&mut handles)) {
                 device.make_current()?;
-                call!(self, ncclCommInitRank(handle, devices.len() as c_int, id, rank))?;
+                call!(self, ncclCommInitRank(handle, count, roll.id, rank))?;
             }
             Ok(())
         })?;
-        Ok(Communicator { nccl: self, ranks: devices.iter().copied().zip(handles).collect() })
+        Ok(Communicator { nccl: self, first, count, ranks: devices.iter().copied().zip(handles).collect() })
     }
 
     /// One thread that drives several ranks deadlocks unless their calls are grouped.
@@ -95,20 +115,54 @@ impl Nccl {
 
 pub(crate) struct Communicator<'a> {
     nccl: &'a Nccl,
+    first: c_int,
+    /// With those of other processes.
+    count: c_int,
     ranks: Vec<(&'a Device, *mut c_void)>,
 }
 
 impl Communicator<'_> {
-    /// Enqueues a float sum on every rank, given each rank's input and output.
-    pub fn all_reduce(&self, buffers: &[(Buffer, Buffer)]) -> Result<()> {
+    /// Enqueues an operation on floats, given each rank's input and output.
+    pub fn run(&self, collective: Collective, buffers: &[(Buffer, Buffer)]) -> Result<()> {
         self.nccl.group(|| {
-            for ((device, handle), (input, output)) in self.ranks.iter().zip(buffers) {
-                device.make_current()?;
-                let count = input.words().min(output.words());
-                let (input, output) = (input.address as *const c_void, output.address as *mut c_void);
-                call!(self.nccl, ncclAllReduce(input, output, count, NCCL_FLOAT32, NCCL_SUM, *handle, device.stream))?;
-            }
-            Ok(())
+            let mut ranks = (self.first..).zip(&self.ranks).zip(buffers);
+            ranks.try_for_each(|((rank, (device, handle)), buffers)| {
+                self.enqueue(collective, rank, device, *handle, *buffers)
+            })
         })
+    }
+
+    fn enqueue(
+        &self,
+        collective: Collective,
+        rank: c_int,
+        device: &Device,
+        handle: *mut c_void,
+        (input, output): (Buffer, Buffer),
+    ) -> Result<()> {
+        device.make_current()?;
+        let (nccl, stream, ranks) = (self.nccl, device.stream, self.count as usize);
+        let (from, to) = (input.address as *const c_void, output.address as *mut c_void);
+        let whole = input.words().min(output.words());
+        let swap = |part: usize, words: usize, receiver: c_int, sender: c_int| {
+            let [from, to] = [input, output].map(|buffer| buffer.part(part * words, words).address);
+            call!(nccl, ncclSend(from as *const c_void, words, NCCL_FLOAT32, receiver, handle, stream))?;
+            call!(nccl, ncclRecv(to as *mut c_void, words, NCCL_FLOAT32, sender, handle, stream))
+        };
+        match collective {
+            Collective::AllReduce => {
+                call!(nccl, ncclAllReduce(from, to, whole, NCCL_FLOAT32, NCCL_SUM, handle, stream))
+            }
+            Collective::AllGather => {
+                let share = input.words().min(output.words() / ranks);
+                call!(nccl, ncclAllGather(from, to, share, NCCL_FLOAT32, handle, stream))
+            }
+            Collective::ReduceScatter => {
+                let share = output.words().min(input.words() / ranks);
+                call!(nccl, ncclReduceScatter(from, to, share, NCCL_FLOAT32, NCCL_SUM, handle, stream))
+            }
+            Collective::Alltoall => (0..self.count).try_for_each(|peer| swap(peer as usize, whole / ranks, peer, peer)),
+            Collective::Sendrecv => swap(0, whole, (rank + 1) % self.count, (rank + self.count - 1) % self.count),
+        }
     }
 }

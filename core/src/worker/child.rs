@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::protocol::{Hello, Job, Message, VERSION, Work};
-use crate::model::{Probe, Subject, TargetReport};
+use crate::model::settings::Settings;
+use crate::model::{Obstacle, Subject, TargetReport};
+use crate::probes::sweep::{Caller, Opened, Seating, Step, Task, Timing};
 use crate::probes::{Bench, observe_in_worker, peer, survey};
 use crate::sys::channel::Channel;
 use crate::sys::process::{self, Role};
@@ -35,43 +37,100 @@ fn work(mut channel: Channel) -> io::Result<()> {
             let report = observe_in_worker(probe, &settings, thorough, |seen| drop(channel.send(&Message::Saw(seen))));
             channel.send(&Message::Measured(report))
         }
-        Work::Measure { probe, subjects, watched } => match Bench::prepare(settings, &subjects) {
-            // Never dropped: the lookout uses it until the process is killed.
-            Ok(bench) => measure(Box::leak(Box::new(bench)), probe, &subjects, watched, channel),
-            Err(obstacle) => subjects.iter().try_for_each(|subject| {
-                channel.send(&Message::Measured(TargetReport::unmeasured(&subject.target, obstacle.clone())))
-            }),
-        },
+        Work::Measure { probe, subjects, watched } => {
+            let outbox = Outbox::new(channel);
+            let bench = prepare(settings, &subjects, &[]).and_then(|bench| watch(bench, watched, &outbox));
+            subjects.iter().try_for_each(|subject| {
+                note_opening(subject);
+                outbox.send(&Message::Measured(match &bench {
+                    Ok(bench) => bench.measure(probe, subject),
+                    Err(obstacle) => TargetReport::unmeasured(&subject.target, obstacle.clone()),
+                }))
+            })
+        }
+        Work::Sweep { task, watched } => {
+            let mut parent =
+                Parent { outbox: Outbox::new(Channel::new(channel.socket().try_clone()?)), inbox: channel };
+            sweep(settings, &task, watched, &mut parent)
+                .or_else(|obstacle| parent.outbox.send(&Message::Failed(obstacle)))
+        }
     }
 }
 
-/// The driver also lists the jobs whose open files the monitor may not look at, so it is asked meanwhile.
-fn measure(
-    bench: &'static Bench,
-    probe: Probe,
+/// Never dropped: the lookout uses it until the process is killed.
+fn prepare(
+    settings: Settings,
     subjects: &[Subject],
-    watched: Vec<String>,
-    channel: Channel,
-) -> io::Result<()> {
-    static OPENED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let opened = || OPENED.lock().unwrap_or_else(PoisonError::into_inner);
-    let channel: &Mutex<Channel> = Box::leak(Box::new(Mutex::new(channel)));
-    let send = move |message| channel.lock().unwrap_or_else(PoisonError::into_inner).send(&message);
+    variables: &[(String, Option<String>)],
+) -> Result<&'static Bench, Obstacle> {
+    let bench = Bench::prepare(settings, subjects)?;
+    let variables = variables.iter().map(|(name, value)| (name.as_str(), value.as_ref().map(Into::into)));
+    process::set_environment(&variables.collect::<Vec<_>>());
+    Ok(Box::leak(Box::new(bench)))
+}
 
-    if !watched.is_empty() {
-        std::thread::Builder::new().spawn(move || {
-            loop {
-                std::thread::sleep(LIST_PROCESSES_EVERY);
-                // The count comes first, since we may open the GPU at any moment.
-                let has_stranger = |gpu: &&String| bench.process_count(gpu) > usize::from(opened().contains(*gpu));
-                if let Some(gpu) = watched.iter().find(has_stranger) {
-                    return send(Message::Stranger(gpu.clone()));
-                }
-            }
-        })?;
+fn sweep(settings: Settings, task: &Task, watched: Vec<String>, parent: &mut Parent) -> Result<(), Obstacle> {
+    let bench = prepare(settings, std::slice::from_ref(&task.subject), &task.variables)?;
+    note_opening(&task.subject);
+    watch(bench, watched, &parent.outbox)?.sweep(task, parent)
+}
+
+#[derive(Clone)]
+struct Outbox(Arc<Mutex<Channel>>);
+
+impl Outbox {
+    fn new(channel: Channel) -> Self {
+        Self(Arc::new(Mutex::new(channel)))
     }
-    subjects.iter().try_for_each(|subject| {
-        opened().extend(subject.gpus().iter().map(|gpu| gpu.address.clone()));
-        send(Message::Measured(bench.measure(probe, subject)))
-    })
+
+    fn send(&self, message: &Message) -> io::Result<()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).send(message)
+    }
+}
+
+struct Parent {
+    inbox: Channel,
+    outbox: Outbox,
+}
+
+impl Caller for Parent {
+    fn seating(&mut self, opened: Opened) -> Result<Seating, Obstacle> {
+        let answer = self.outbox.send(&Message::Opened(opened)).and_then(|()| self.inbox.receive());
+        answer.map_err(Obstacle::system("ask for the other ranks"))
+    }
+
+    fn serve(&mut self, mut measure: impl FnMut(&Step) -> Result<Vec<Timing>, Obstacle>) -> Result<(), Obstacle> {
+        loop {
+            let timings = measure(&self.inbox.receive().map_err(Obstacle::system("read the next step"))?)?;
+            self.outbox.send(&Message::Stepped(timings)).map_err(Obstacle::system("answer"))?;
+        }
+    }
+}
+
+fn opened() -> MutexGuard<'static, BTreeSet<String>> {
+    static OPENED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    OPENED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn note_opening(subject: &Subject) {
+    opened().extend(subject.gpus().iter().map(|gpu| gpu.address.clone()));
+}
+
+/// The driver also lists the jobs whose open files the monitor may not look at, so it is asked meanwhile.
+fn watch(bench: &'static Bench, watched: Vec<String>, outbox: &Outbox) -> Result<&'static Bench, Obstacle> {
+    if watched.is_empty() {
+        return Ok(bench);
+    }
+    let outbox = outbox.clone();
+    let lookout = std::thread::Builder::new().spawn(move || {
+        loop {
+            std::thread::sleep(LIST_PROCESSES_EVERY);
+            // The count comes first, since we may open the GPU at any moment.
+            let has_stranger = |gpu: &&String| bench.process_count(gpu) > usize::from(opened().contains(*gpu));
+            if let Some(gpu) = watched.iter().find(has_stranger) {
+                return outbox.send(&Message::Stranger(gpu.clone()));
+            }
+        }
+    });
+    lookout.map(|_| bench).map_err(Obstacle::system("watch for jobs"))
 }

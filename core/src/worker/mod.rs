@@ -3,6 +3,7 @@
 mod child;
 mod interrupt;
 mod protocol;
+mod session;
 mod spawner;
 mod stuck;
 mod supervisor;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use interrupt::Interrupt;
+pub(crate) use session::Session;
 
 use self::protocol::{Message, Work};
 use self::supervisor::Worker;
@@ -142,9 +144,7 @@ impl Workers {
                     Message::Measured(report) if is_sound(&report, probe, subject) => {
                         reports.push(TargetReport { follow_up: subject.follow_up, ..report })
                     }
-                    Message::Stranger(gpu) => {
-                        return Err(Reason::JobArrived.because(format_args!("GPU {gpu}: a process is using it")));
-                    }
+                    Message::Stranger(gpu) => return Err(arrival(&gpu)),
                     _ => return Err(nonsense()),
                 }
                 Ok(())
@@ -166,6 +166,10 @@ fn is_sound(report: &TargetReport, probe: Probe, subject: &Subject) -> bool {
             .samples
             .iter()
             .all(|sample| probe.measures().contains(&sample.measure) && sample.value.is_normal() && sample.value > 0.0)
+}
+
+fn arrival(gpu: &str) -> Obstacle {
+    Reason::JobArrived.because(format_args!("GPU {gpu}: a process is using it"))
 }
 
 fn nonsense() -> Obstacle {

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::settings::Settings;
-use crate::model::{Probe, Seen, Subject, Survey, TargetReport};
+use crate::model::{Obstacle, Probe, Seen, Subject, Survey, TargetReport};
+use crate::probes::sweep::{Opened, Task, Timing};
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -34,6 +35,11 @@ pub(super) enum Work {
         /// The GPUs on which another process ends the work.
         watched: Vec<String>,
     },
+    /// A collective is answered with `Opened` and gets its seating. Then each step is answered with `Stepped`.
+    Sweep {
+        task: Box<Task>,
+        watched: Vec<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +47,9 @@ pub(super) enum Message {
     Surveyed(Survey),
     Saw(Seen),
     Measured(TargetReport),
+    Opened(Opened),
+    Stepped(Vec<Timing>),
+    Failed(Obstacle),
     /// The driver lists another process on this GPU.
     Stranger(String),
 }

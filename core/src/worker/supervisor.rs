@@ -89,6 +89,14 @@ impl<'a> Worker<'a> {
         .map_err(|error| Reason::WorkerBroken.because(format_args!("cannot send the worker its task: {error}")))
     }
 
+    pub fn tell(&self, message: &impl serde::Serialize) -> Result<(), Obstacle> {
+        match self.channel.send(message) {
+            // The wait for its answer says how it ended.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            sent => sent.map_err(Obstacle::system("talk to the worker")),
+        }
+    }
+
     pub fn next(&mut self, timeout: Duration) -> Result<Message, Obstacle> {
         self.receive(timeout)
     }

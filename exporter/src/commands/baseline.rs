@@ -3,13 +3,13 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, bail};
 use linkpulse_core::{Control, Measure, Probe, Selection, Workers};
 
-use super::print;
+use super::{acceptance, print};
 use crate::cli::{Baseline, Series};
 use crate::config::Config;
 use crate::render;
 
 pub fn run(config: Config, workers: &Workers, action: Baseline) -> anyhow::Result<ExitCode> {
-    let control = Control::new(config.core)?;
+    let control = Control::new(config.core.clone())?;
     let text = match action {
         Baseline::Show { series, output } => match control.baselines(&selection(series))? {
             entries if output.json => serde_json::to_string_pretty(&serde_json::json!({ "baselines": entries }))?,
@@ -18,9 +18,18 @@ pub fn run(config: Config, workers: &Workers, action: Baseline) -> anyhow::Resul
             }
             entries => render::baselines(&entries),
         },
-        Baseline::Set { series, value } => {
+        Baseline::Set { series, from: Some(file), .. } => {
+            let accepted = acceptance::read(&config.core, workers, &file, &series)?;
+            render::baselines(&control.set_baseline(
+                accepted.probe,
+                accepted.measure,
+                Some(&accepted.target),
+                accepted.value,
+            )?)
+        }
+        Baseline::Set { series, value, .. } => {
             let probe = series.probe.context("say which probe's baseline to set, with --probe")?;
-            let (measure, value) = measure_and_value(probe, series.measure, &value)?;
+            let (measure, value) = measure_and_value(probe, series.measure, &value.unwrap_or_default())?;
             render::baselines(&control.set_baseline(probe, measure, series.target.as_deref(), value)?)
         }
         Baseline::Export { file } => {

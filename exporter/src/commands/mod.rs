@@ -1,8 +1,11 @@
 //! One file for each subcommand.
 
+mod acceptance;
 mod baseline;
+mod bench;
 mod check;
 mod doctor;
+mod import;
 mod knem;
 mod pause;
 mod serve;
@@ -38,6 +41,8 @@ pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
         Command::Resume { name, all } => pause::resume(config, (!all).then_some(&name)),
         Command::Topo { from, output, action } => topo::run(config, &workers, from, &output, action),
         Command::Doctor(output) => doctor::run(&config, &workers, &output),
+        Command::Bench(arguments) => bench::run(config, &workers, *arguments),
+        Command::Import(arguments) => import::run(&config, &arguments),
         Command::Knem { command } => knem::run(config, &command),
     }
 }
@@ -55,10 +60,11 @@ fn report(snapshot: &Snapshot, output: &Output) -> anyhow::Result<ExitCode> {
     Ok(exit_code(snapshot.status))
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
 fn print(text: &str) -> io::Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
+    writeln!(io::stdout(), "{text}").or_else(unless_unread)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn unless_unread(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
 }

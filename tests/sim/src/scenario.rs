@@ -38,6 +38,7 @@ pub struct Scenario {
     pub is_guest: bool,
     pub shm_mebibytes: u64,
     pub kernel: String,
+    pub hostname: String,
     pub boot_id: String,
     pub openers: Vec<Opener>,
     pub traps: Vec<Trap>,
@@ -69,6 +70,7 @@ pub struct Gpu {
     pub uuid: String,
     pub model: String,
     pub serial: String,
+    pub memory_bytes: u64,
     /// The far end of each NVLink: a GPU's index, or else a switch.
     pub wiring: Vec<Option<usize>>,
     /// How many of those, from the first, are up.
@@ -168,6 +170,7 @@ impl Scenario {
             uuid: format!("GPU-00000000-0000-4000-8000-{index:012x}"),
             model: "NVIDIA H100 80GB HBM3".to_owned(),
             serial: format!("16500000000{index}"),
+            memory_bytes: 80 << 30,
             wiring: vec![None; 18],
             nvlinks: 18,
             nvlinks_asleep: false,
@@ -209,6 +212,7 @@ impl Scenario {
             is_guest: false,
             shm_mebibytes: 65_536,
             kernel: "6.8.0-50".to_owned(),
+            hostname: "simulated".to_owned(),
             boot_id: "first".to_owned(),
             openers: Vec::new(),
             traps: Vec::new(),

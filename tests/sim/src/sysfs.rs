@@ -62,6 +62,7 @@ pub fn generate_procfs(root: &Path, scenario: &Scenario) {
         &[
             ("cpuinfo", &format!("model name\t: Simulated\nflags\t\t: {flags}")),
             ("self/mounts", &format!("shm /dev/shm tmpfs rw,size={}k 0 0", scenario.shm_mebibytes << 10)),
+            ("sys/kernel/hostname", &scenario.hostname),
             ("sys/kernel/osrelease", &scenario.kernel),
             ("sys/kernel/random/boot_id", &scenario.boot_id),
             ("uptime", "10000.00 0"),

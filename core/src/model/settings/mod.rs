@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Probe;
-pub use spelling::parse_duration;
+pub use spelling::{parse_duration, parse_size, spell_size};
 pub use validation::InvalidSetting;
 
 const MIB: u64 = 1 << 20;
@@ -302,6 +302,11 @@ section! {
         /// The share by which a latency may rise. `None` learns one between 20% and 50%.
         #[serde(with = "spelling::share")]
         latency_margin: Option<f64> = None,
+        /// How many imported series are kept. An import that would make more is refused.
+        max_imports: u32 = 64,
+        /// How long an imported series outlives its last import.
+        #[serde(with = "spelling::duration")]
+        import_expiry: Duration = minutes(30 * 24 * 60),
     }
 }
 
@@ -326,6 +331,7 @@ impl Settings {
             Probe::Topology => self.probes.topology.timing(),
             Probe::KernelLog => self.probes.kernel_log.timing(),
             Probe::Knem => self.probes.knem.timing(),
+            Probe::Import => Timing { enabled: false, ..Passive::default().timing() },
         }
     }
 

@@ -39,26 +39,32 @@ pub mod duration {
     }
 }
 
+/// Reads a size as settings spell it: `256MiB`, `256M` or `4096`. Every multiple is binary, as in nccl-tests.
+///
+/// # Errors
+/// A message that says what is expected.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    parse_size::Config::new().with_binary().parse_size(text).map_err(|_| "expected a size such as 256MiB, 256M or 4096")
+}
+
+/// A size in the largest binary unit that keeps it exact.
+pub fn spell_size(bytes: u64) -> String {
+    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    match units.iter().find(|(_, shift)| bytes > 0 && bytes.trailing_zeros() >= *shift) {
+        Some((unit, shift)) => format!("{}{unit}", bytes >> shift),
+        None => format!("{bytes}B"),
+    }
+}
+
 pub mod size {
     use super::*;
 
-    pub fn spell(bytes: u64) -> String {
-        let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
-        match units.iter().find(|(_, shift)| bytes > 0 && bytes.trailing_zeros() >= *shift) {
-            Some((unit, shift)) => format!("{}{unit}", bytes >> shift),
-            None => bytes.to_string(),
-        }
-    }
-
     pub fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&spell(*value))
+        serializer.serialize_str(&spell_size(*value))
     }
 
-    /// Every multiple is binary, as in nccl-tests.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-        let text = scalar(deserializer)?.unwrap_or_default();
-        let parsed = parse_size::Config::new().with_binary().parse_size(text);
-        parsed.map_err(|_| Error::custom("expected a size such as 256MiB, 256M or 4096"))
+        parse_size(&scalar(deserializer)?.unwrap_or_default()).map_err(Error::custom)
     }
 }
 

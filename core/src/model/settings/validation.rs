@@ -1,8 +1,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::spelling::size;
-use super::{MIB, Probe, Settings};
+use super::{MIB, Probe, Settings, spell_size};
 
 /// A setting outside its allowed range.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,6 +46,9 @@ impl Settings {
         duration("baseline.learn_interval", baseline.learn_interval)?;
         count("baseline.confirmations", baseline.confirmations, 1..=1000)?;
         duration("baseline.confirm_interval", baseline.confirm_interval)?;
+        count("baseline.max_imports", baseline.max_imports, 1..=1000)?;
+        let up_to_a_year = Duration::from_millis(1)..=Duration::from_secs(31_557_600);
+        within("baseline.import_expiry", baseline.import_expiry, up_to_a_year, spell_duration)?;
         share("baseline.bandwidth_margin", baseline.bandwidth_margin, 0.01..=0.9)?;
         share("baseline.latency_margin", baseline.latency_margin, 0.01..=5.0)
     }
@@ -56,11 +58,15 @@ type Checked = Result<(), InvalidSetting>;
 
 fn duration(key: &str, value: Duration) -> Checked {
     let range = Duration::from_millis(1)..=Duration::from_secs(7 * 86_400);
-    within(key, value, range, |limit| humantime::format_duration(limit).to_string())
+    within(key, value, range, spell_duration)
+}
+
+fn spell_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
 }
 
 fn bytes(key: &str, value: u64, range: RangeInclusive<u64>) -> Checked {
-    within(key, value, range, size::spell)
+    within(key, value, range, spell_size)
 }
 
 fn count(key: &str, value: u32, range: RangeInclusive<u32>) -> Checked {

@@ -136,6 +136,7 @@ impl Machine {
 
     pub fn step(&mut self, event: Event, now: Now) -> Vec<Action> {
         self.follow_clock(now);
+        self.ledger.expire_imports(now.wall, &self.settings.baseline);
         match event {
             Event::Tick => self.fail_overdue_observers(now),
             Event::Reported(report) => self.take_report(report, now),

@@ -17,8 +17,13 @@ impl Machine {
         Evidence { ledger: &self.ledger, sights: &self.sights, rules: &self.settings.baseline, now: now.wall }
     }
 
+    fn is_shown(&self, probe: Probe) -> bool {
+        self.is_enabled(probe) || (probe == Probe::Import && self.ledger.targets(probe).next().is_some())
+    }
+
     pub fn snapshot(&self, now: Now) -> Snapshot {
-        self.snapshot_of(&self.settings.enabled_probes(), now, |probe, _, record| {
+        let probes: Vec<_> = Probe::ALL.iter().copied().filter(|probe| self.is_shown(*probe)).collect();
+        self.snapshot_of(&probes, now, |probe, _, record| {
             let timing = self.settings.timing(probe);
             let age = match self.tallies.get(&probe).and_then(|tally| tally.last_run) {
                 // A port that has just gone down is news, not a lack of it.
@@ -30,7 +35,7 @@ impl Machine {
                 }
                 _ => record.measured_at.map(|at| at.distance(now.wall)),
             };
-            age.is_some_and(|age| age <= timing.period * FRESH_PERIODS + timing.timeout)
+            probe == Probe::Import || age.is_some_and(|age| age <= timing.period * FRESH_PERIODS + timing.timeout)
         })
     }
 
@@ -40,7 +45,7 @@ impl Machine {
         now: Now,
         is_fresh: impl Fn(Probe, &str, &TargetRecord) -> bool,
     ) -> Snapshot {
-        let enabled: Vec<_> = probes.iter().copied().filter(|probe| self.is_enabled(*probe)).collect();
+        let enabled: Vec<_> = probes.iter().copied().filter(|probe| self.is_shown(*probe)).collect();
         let findings = self.evidence(now).findings(&enabled);
         let probes: Vec<_> = probes
             .iter()
@@ -66,7 +71,7 @@ impl Machine {
     }
 
     fn probe_status(&self, probe: Probe, is_fresh: impl Fn(&str, &TargetRecord) -> bool) -> ProbeStatus {
-        let enabled = self.is_enabled(probe);
+        let enabled = self.is_shown(probe);
         let reason = if enabled { Reason::NotYetRun } else { Reason::Disabled };
         let never_run = TargetRecord { planned: true, reason, ..TargetRecord::default() };
         let records: Vec<_> = self.ledger.targets(probe).filter(|_| enabled).collect();

@@ -41,7 +41,7 @@ pub(super) fn describe(settings: &Settings) -> Host {
 }
 
 /// What NCCL would apply in this process: the environment, then the user's file, then the system's.
-pub(in crate::probes) fn nccl_settings() -> BTreeMap<String, String> {
+pub(crate) fn nccl_settings() -> BTreeMap<String, String> {
     let in_home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".nccl.conf"));
     let users = std::env::var_os("NCCL_CONF_FILE").map(PathBuf::from).or_else(in_home);
     let files: Vec<_> = [Some("/etc/nccl.conf".into()), users].into_iter().flatten().filter_map(sysfs::text).collect();

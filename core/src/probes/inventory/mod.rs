@@ -3,7 +3,7 @@
 mod host;
 mod nics;
 
-pub(super) use host::nccl_settings;
+pub(crate) use host::nccl_settings;
 
 use super::pci;
 use crate::model::settings::Settings;

@@ -24,6 +24,7 @@ functions! {
         fn cuEventRecord(Handle, Handle) -> c_int;
         fn cuEventSynchronize(Handle) -> c_int;
         fn cuEventElapsedTime(*mut f32, Handle, Handle) -> c_int;
+        fn cuMemGetInfo_v2(*mut usize, *mut usize) -> c_int;
         fn cuMemAlloc_v2(*mut u64, usize) -> c_int;
         fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint) -> c_int;
         fn cuMemsetD32Async(u64, c_uint, usize, Handle) -> c_int;
@@ -93,6 +94,12 @@ impl Api for Cuda {
         let mut event = Handle(null_mut());
         call!(self, cuEventCreate(&mut event, 0))?;
         Ok(event)
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
+        let (mut free, mut total) = (0, 0);
+        call!(self, cuMemGetInfo_v2(&mut free, &mut total))?;
+        Ok(free as u64)
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {

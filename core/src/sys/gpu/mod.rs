@@ -26,6 +26,7 @@ trait Api: Sync {
     fn make_current(&self, context: Handle) -> Result<()>;
     fn create_stream(&self) -> Result<Handle>;
     fn create_event(&self) -> Result<Handle>;
+    fn free_bytes(&self) -> Result<u64>;
     fn allocate(&self, bytes: usize) -> Result<u64>;
     fn allocate_pinned(&self, bytes: usize) -> Result<*mut c_void>;
     fn fill(&self, buffer: Buffer, word: u32, stream: Handle) -> Result<()>;
@@ -81,6 +82,11 @@ pub(crate) struct Device {
 impl Device {
     pub(super) fn make_current(&self) -> Result<()> {
         self.api.make_current(self.context)
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.make_current()?;
+        self.api.free_bytes()
     }
 
     pub fn allocate(&self, words: usize) -> Result<Buffer> {

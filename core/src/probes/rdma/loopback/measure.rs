@@ -11,6 +11,7 @@ use crate::model::{
     Subject, TargetReport,
 };
 use crate::probes::rdma::adapters;
+use crate::probes::sweep::{Step, Timing};
 use crate::probes::{Bench, pci};
 use crate::sys::verbs::{DEPTH, MAX_CHAIN};
 
@@ -31,10 +32,8 @@ const IDLE_SHARE_OF_RATE: f64 = 0.001;
 const LARGEST_PACKET: f64 = 4096.0;
 
 pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
-    let (settings, Part::Ports(path)) = (&bench.settings, &subject.part) else {
-        return Err(Reason::WorkerBroken.because("rdma_loopback takes two ports"));
-    };
-    let is_local = path.from.pci.as_ref().is_none_or(|place| pci::run_near(&settings.path.sysfs, &place.address));
+    let settings = &bench.settings;
+    let (path, is_local) = move_near(settings, subject)?;
     if let Some(job) = path.beside_job.clone().or_else(|| traffic(settings, path)) {
         return Err(beside_a_job(settings, path, &job));
     }
@@ -76,6 +75,45 @@ pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<Tar
         vec![bandwidth, sample(Measure::Latency, SMALL_BYTES, latency)],
         conditions,
     ))
+}
+
+/// The time of single writes, and the bandwidth of many in flight, at one size.
+pub(in crate::probes) fn sweep(
+    bench: &Bench,
+    subject: &Subject,
+    step: &Step,
+    is_forced: bool,
+) -> Result<Vec<Timing>, Obstacle> {
+    let (settings, size) = (&bench.settings, step.size_bytes as usize);
+    let (path, is_local) = move_near(settings, subject)?;
+    let stranger = || traffic(settings, path).filter(|_| !is_forced);
+    if let Some(job) = stranger() {
+        return Err(Reason::PortBusy.because(job));
+    }
+    // The queued writes have the first half of the buffer to themselves, so that the single ones cannot cover for them.
+    let mut connection = Connection::open(settings, path, 2 * size)?;
+    let singles = (0..=step.warmups + step.iterations).map(|_| connection.time(size..2 * size));
+    let latency = median(singles.collect::<Result<Vec<_>, _>>()?.split_off(1 + step.warmups as usize));
+    let load = Load::fitting(size, size as f64 / latency, Duration::MAX);
+    let bandwidth = time_large(&mut connection, &Load { min_chains: step.iterations.div_ceil(load.chain), ..load })?;
+    let job = stranger();
+    connection.verify(std::slice::from_ref(&(0..2 * size)), &format!("after RDMA writes on {}", subject.target))?;
+    job.map_or(Ok(()), |job| Err(Reason::JobArrived.because(job)))?;
+    Ok(vec![Timing {
+        means: "write".to_owned(),
+        seconds: vec![latency],
+        bandwidth: Some(bandwidth),
+        link_rate: link_rate(settings, path).filter(|_| is_local),
+        ..Timing::default()
+    }])
+}
+
+/// The subject's ports, and whether this thread could be moved to their NUMA node.
+fn move_near<'a>(settings: &Settings, subject: &'a Subject) -> Result<(&'a PortPath, bool), Obstacle> {
+    let Part::Ports(path) = &subject.part else {
+        return Err(Reason::WorkerBroken.because("rdma_loopback takes two ports"));
+    };
+    Ok((path, path.from.pci.as_ref().is_none_or(|place| pci::run_near(&settings.path.sysfs, &place.address))))
 }
 
 /// The least of the ports' and their PCIe links' rates. Across the root complex, a GPU sets a limit that no link shows.

@@ -9,7 +9,7 @@ mod measure;
 mod route;
 
 #[cfg(feature = "rdma")]
-pub(in crate::probes) use measure::measure;
+pub(in crate::probes) use measure::{measure, sweep};
 
 use crate::model::settings::Settings;
 use crate::model::{AdapterKind, Gpu, Obstacle, Part, PortPath, RdmaPort, Reason, Subject, Survey};
@@ -17,6 +17,16 @@ use crate::model::{AdapterKind, Gpu, Obstacle, Part, PortPath, RdmaPort, Reason,
 #[cfg(not(feature = "rdma"))]
 pub(in crate::probes) fn measure(_: &crate::probes::Bench, _: &Subject) -> Result<crate::TargetReport, Obstacle> {
     Err(Reason::NotBuilt.because("this build lacks the rdma feature"))
+}
+
+#[cfg(not(feature = "rdma"))]
+pub(in crate::probes) fn sweep<T>(
+    bench: &crate::probes::Bench,
+    subject: &Subject,
+    _: &crate::probes::sweep::Step,
+    _is_forced: bool,
+) -> Result<Vec<T>, Obstacle> {
+    measure(bench, subject).map(|_| Vec::new())
 }
 
 pub(in crate::probes) fn plan(survey: &Survey, settings: &Settings) -> Result<Vec<Subject>, Obstacle> {

@@ -1,5 +1,7 @@
 //! The command line.
 
+pub mod bench;
+
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -54,6 +56,11 @@ pub enum Command {
     },
     /// Review whether this node is set up for fast collectives. Exits 1 if it finds a fault
     Doctor(Output),
+    /// Sweep over sizes, verified. Exits 0 if all is well, 1 on a problem, 2 if refused or it cannot tell
+    #[command(subcommand)]
+    Bench(Box<bench::Bench>),
+    /// Judge a benchmark's log against its own history. Exits 1 on a failed run or a confirmed drop, 2 if unreadable
+    Import(Import),
     /// Run an MPI command and say whether knem carried any of it. Exits 0 if so, 1 if not, 2 if it cannot tell
     Knem {
         /// Such as: mpirun -np 2 osu_latency
@@ -88,7 +95,7 @@ pub struct Output {
 #[derive(Args)]
 pub struct Check {
     /// Run only this probe; may be repeated
-    #[arg(long = "probe", value_name = "NAME", value_delimiter = ',', value_parser = one_of(Probe::ALL, Probe::code))]
+    #[arg(long = "probe", value_name = "NAME", value_delimiter = ',', value_parser = one_of(&runnable_probes(), Probe::code))]
     pub probes: Vec<Probe>,
     /// How long to go on repeating a low reading; confirming one takes over five minutes by default
     #[arg(long, value_name = "DURATION", default_value = "8m", value_parser = linkpulse_core::settings::parse_duration)]
@@ -96,6 +103,23 @@ pub struct Check {
     /// Judge against a good node's file from `baseline export`, and not by this node's own history
     #[arg(long, value_name = "FILE")]
     pub reference: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The output of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or `bench`; `-` is standard input
+    pub file: PathBuf,
+    /// Read and compare, and record nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Keeps these series apart from others of the same test, such as a rack's name
+    #[arg(long)]
+    pub name: Option<String>,
+    /// On how many nodes it ran, where the log does not say
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    pub nodes: Option<u32>,
     #[command(flatten)]
     pub output: Output,
 }
@@ -140,7 +164,11 @@ pub enum Baseline {
         #[command(flatten)]
         series: Series,
         /// The value with its unit, such as 430GB/s or 8us
-        value: String,
+        #[arg(required_unless_present = "from")]
+        value: Option<String>,
+        /// Take it from an acceptance log of all_reduce_perf or ib_write_bw, at the probe's own size
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["value", "measure"])]
+        from: Option<PathBuf>,
     },
     /// Write this good node's topology and baselines, for `check --reference` and `baseline.reference`
     Export {
@@ -171,7 +199,11 @@ pub struct Series {
     pub measure: Option<Measure>,
 }
 
-fn one_of<T>(all: &[T], code: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+fn runnable_probes() -> Vec<Probe> {
+    Probe::ALL.iter().copied().filter(|probe| *probe != Probe::Import).collect()
+}
+
+fn one_of<T>(all: &[T], code: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> + use<T>
 where
     T: Copy + FromStr<Err: std::error::Error + Send + Sync> + Send + Sync + 'static,
 {

@@ -1,0 +1,298 @@
+//! Sweeps over sizes with the probes' own code, under their guard, on one node or across many.
+
+mod network;
+mod party;
+mod rendezvous;
+mod report;
+mod request;
+mod roster;
+mod sweep;
+mod times;
+
+use self::network::Route;
+pub use self::network::{Network, Path, Preset};
+use self::party::Party;
+pub use self::report::{Report, Seat};
+pub use self::request::{Gpus, Group, Request};
+use self::roster::{Member, Roster};
+use self::sweep::Sweep;
+use super::Error;
+use super::prober::{Prober, Round, wait_for_probe_lock};
+use super::tenants::Tenants;
+use crate::model::settings::Settings;
+use crate::model::{ALL, Collective, Obstacle, Part, Reason, Run, Subject};
+use crate::probes::nccl_settings;
+use crate::probes::sweep::Task;
+pub use crate::probes::sweep::Transfer;
+use crate::store::StateDir;
+use crate::worker::{Interrupt, Workers};
+
+/// What a running benchmark has got to.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// A collective's ranks and sizes are settled.
+    Began(&'a Report),
+    /// The run has one more row.
+    Measured(&'a Run),
+    /// This share of the work is done.
+    Reached(f64),
+}
+
+/// One benchmark, to be planned or run once. A clone can stop it from another thread.
+#[derive(Clone)]
+pub struct Benchmark {
+    workers: Workers,
+    settings: Settings,
+    request: Request,
+    stop: Interrupt,
+}
+
+impl std::fmt::Debug for Benchmark {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_struct("Benchmark").field("request", &self.request).finish_non_exhaustive()
+    }
+}
+
+impl Benchmark {
+    /// Touches nothing yet.
+    ///
+    /// # Errors
+    /// If a setting or the request is out of range.
+    pub fn new(workers: Workers, mut settings: Settings, request: Request) -> Result<Self, Error> {
+        settings.validate()?;
+        request.validate().map_err(Error::Refused)?;
+        // Its survey is the one that lists the ports.
+        settings.probes.rdma_loopback.enabled = true;
+        Ok(Self { workers, settings, request, stop: Interrupt::new().map_err(Error::Resources)? })
+    }
+
+    /// Ends [`Self::run`] within moments, with the devices free and the other processes told.
+    pub fn stop(&self) {
+        self.stop.raise(Reason::Stopped.because("it was interrupted"));
+    }
+
+    /// The NCCL variables that choose the path and the preset on this node.
+    ///
+    /// # Errors
+    /// If the node does not have that path.
+    pub fn variables(&self) -> Result<std::collections::BTreeMap<String, String>, Error> {
+        let is_across_nodes = self.request.group.is_some();
+        let route = self.route(is_across_nodes, &crate::probes::rdma_ports(&self.settings));
+        route.map(|route| route.variables).map_err(|why| Error::Refused(why.detail))
+    }
+
+    /// What [`Self::run`] would do on this node. It opens no device, and meets no other process.
+    pub fn plan(&self) -> Report {
+        let (mut report, mut prober) = (Report::new(), self.prober());
+        let round = prober.round_under(Ok(None), Vec::new());
+        let planned = Roster::new(vec![Member::this(&self.settings)], 0).and_then(|roster| {
+            let (subjects, _) = self.prepare(&round, &roster, self.request.group.is_some(), &mut report)?;
+            let processes = self.request.group.as_ref().map_or(1, |group| group.size);
+            report.sizes = self.request.sizes(report.ranks.len() as u32 * processes, u64::MAX);
+            subjects.iter().try_for_each(|subject| self.admit(&round, subject).map(drop))
+        });
+        planned.unwrap_or_else(|obstacle| report.meet(&self.request, ALL, &obstacle));
+        report
+    }
+
+    /// Trouble is told in the report, beside the rows that came before it.
+    pub fn run(&self, mut watcher: impl FnMut(Progress)) -> Report {
+        let (request, member, mut report) = (&self.request, Member::this(&self.settings), Report::new());
+        let rank = request.group.as_ref().map_or(0, |group| group.rank);
+        let contacts =
+            request.group.as_ref().map(|group| rendezvous::meet(group, &member.host, request.timeout, &self.stop));
+        let ran = contacts.unwrap_or(Ok(Vec::new())).and_then(|contacts| {
+            let party = Party::new(
+                rank == 0,
+                rendezvous::name(rank, &member.host),
+                contacts,
+                request.timeout,
+                self.stop.clone(),
+            )?;
+            let roster = Roster::new(party.agree((member, request.terms()), Roster::check)??, rank)?;
+            self.run_in(&party, &roster, &mut report, &mut watcher).map_err(|obstacle| match report.is_off_path() {
+                // All have seen the same log.
+                true => obstacle,
+                false => party.give_up(obstacle),
+            })
+        });
+        if let Err(obstacle) = ran {
+            if !report.is_off_path() {
+                report.meet(request, ALL, &obstacle);
+            }
+            if matches!(request.transfer, Transfer::Collective(_)) {
+                report.runs.iter_mut().for_each(|run| run.spoil(obstacle.clone()));
+            }
+        }
+        if report.path.as_ref().is_some_and(|path| path.honoured.is_none()) {
+            report.doubt();
+        }
+        report
+    }
+
+    fn prober(&self) -> Prober {
+        let tenants = Tenants::new(&self.workers, &self.settings);
+        Prober::new(self.workers.clone(), self.settings.clone(), tenants, self.stop.clone())
+    }
+
+    fn route(&self, is_across_nodes: bool, ports: &[crate::RdmaPort]) -> Result<Route, Obstacle> {
+        Route::new(self.request.network, self.request.preset, is_across_nodes, ports, &nccl_settings())
+    }
+
+    fn prepare(
+        &self,
+        round: &Round,
+        roster: &Roster,
+        is_across_nodes: bool,
+        report: &mut Report,
+    ) -> Result<(Vec<Subject>, Route), Obstacle> {
+        let route = self.route(is_across_nodes, &round.survey()?.ports)?;
+        report.variables.clone_from(&route.variables);
+        let subjects = roster.subjects(&self.request, round.survey()?, &self.settings)?;
+        if matches!(self.request.transfer, Transfer::Collective(_)) {
+            let (host, per_gpu) = (Member::this(&self.settings).host, self.settings.probes.allreduce.ranks_per_gpu);
+            for gpu in subjects.iter().flat_map(Subject::gpus) {
+                let (address, model) = (gpu.address.clone(), gpu.model.clone());
+                let seat = Seat { host: host.clone(), pid: std::process::id(), index: gpu.index, address, model };
+                report.ranks.extend(std::iter::repeat_n(seat, per_gpu as usize));
+            }
+        } else {
+            report.targets = subjects.iter().map(|subject| subject.target.clone()).collect();
+        }
+        Ok((subjects, route))
+    }
+
+    fn admit(&self, round: &Round, subject: &Subject) -> Result<Subject, Obstacle> {
+        round.check_none_stuck(subject)?;
+        let admitted = round.admit(subject).and_then(|admitted| match admitted.part {
+            Part::Ports(ref path) => {
+                path.beside_job.clone().map_or(Ok(admitted), |job| Err(Reason::GpuBusy.because(job)))
+            }
+            _ => Ok(admitted),
+        });
+        admitted.or_else(|why| match why.reason.is_occupied() || why.reason == Reason::ExclusiveMode {
+            true if self.request.force => Ok(subject.clone()),
+            true => Err(why.reason.because(format_args!("{}; --force runs there anyway", why.detail))),
+            false => Err(why),
+        })
+    }
+
+    fn run_in(
+        &self,
+        party: &Party,
+        roster: &Roster,
+        report: &mut Report,
+        watcher: &mut dyn FnMut(Progress),
+    ) -> Result<(), Obstacle> {
+        let request = &self.request;
+        // One process keeps the exporter off the machine, before any looks whether it is free.
+        let lock = match roster.on_machine() {
+            (0, _) if request.force => StateDir::locate(&self.settings.state).probe_lock().ok().flatten(),
+            (0, _) => wait_for_probe_lock(&self.settings, &self.stop)?,
+            _ => None,
+        };
+        party.agree((), drop)?;
+        let mut prober = self.prober();
+        let round = prober.round_under(Ok(lock), Vec::new());
+        let (subjects, route) = self.prepare(&round, roster, roster.nodes() > 1, report)?;
+        let subjects = subjects.iter().map(|subject| self.admit(&round, subject)).collect::<Result<Vec<_>, _>>()?;
+
+        let rank = request.group.as_ref().map_or(0, |group| group.rank as usize);
+        let seats: Vec<Vec<Seat>> = party.agree(std::mem::take(&mut report.ranks), |all| all)?;
+        let first_rank = seats.iter().take(rank).map(Vec::len).sum::<usize>() as u32;
+        report.ranks = seats.concat();
+        let blank = self.blank_run(roster, report);
+        report.sizes = request.sizes(blank.ranks.unwrap_or(1), u64::MAX);
+        if report.sizes.is_empty() {
+            return Err(
+                Reason::Disabled.because("every size is too small: an element has 4 bytes, and a rank's share 16")
+            );
+        }
+
+        for subject in subjects {
+            let (first_run, target) = (report.runs.len(), subject.target.clone());
+            let mut sweep = Sweep {
+                request,
+                party,
+                route: &route,
+                target: &target,
+                blank: blank.clone(),
+                first_rank,
+                report,
+                watcher,
+            };
+            let task = Task {
+                transfer: request.transfer,
+                subject,
+                variables: self.environment(&route, roster),
+                is_first: rank == 0,
+                is_forced: request.force,
+            };
+            match self.sweep(&round, roster, task, &mut sweep) {
+                Err(obstacle) if report.targets.is_empty() => return Err(obstacle),
+                // A port that fails does not cost the others their turn.
+                Err(obstacle) => {
+                    if report.runs.len() == first_run {
+                        report.runs.push(Run { variant: vec![target.clone()], ..blank.clone() });
+                    }
+                    report.runs[first_run..].iter_mut().for_each(|run| run.spoil(obstacle.clone()));
+                    report.meet(request, &target, &obstacle);
+                    if matches!(obstacle.reason, Reason::Stopped | Reason::JobArrived) {
+                        break;
+                    }
+                }
+                // Only the allreduce, as the node has set it up, is known to reach the floor.
+                Ok(())
+                    if matches!(request.transfer, Transfer::Rdma | Transfer::Collective(Collective::AllReduce))
+                        && request.preset.is_none() =>
+                {
+                    report.runs.last().cloned().inspect(|run| report.compare_with_hardware(request, &target, run));
+                }
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn blank_run(&self, roster: &Roster, report: &mut Report) -> Run {
+        let request = &self.request;
+        let mut run = Run { nodes: Some(roster.nodes()), ..Run::new("linkpulse", Some(request.test()), None) };
+        if let Transfer::Collective(collective) = request.transfer {
+            run.ranks = Some(report.ranks.len() as u32);
+            let network = (request.network != Network::Auto).then(|| request.network.code());
+            let variants = [network, request.preset.map(Preset::code), request.duration.map(|_| "timed")];
+            run.variant = variants.into_iter().flatten().map(str::to_owned).collect();
+            if run.ranks == Some(1) {
+                report.note("With one rank, no link is crossed.");
+            }
+            if !collective.works_in_place() && request.duration.is_none() {
+                report.note(&format!("{collective} cannot work in place, so both halves of a row are out of place."));
+            }
+        }
+        run
+    }
+
+    fn environment(&self, route: &Route, roster: &Roster) -> Vec<(String, Option<String>)> {
+        const INTERFACES: &str = "NCCL_SOCKET_IFNAME";
+        let mut variables: Vec<_> =
+            route.variables.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
+        // A probe stays on loopback. Other machines are reached as the node's own settings say.
+        if !roster.is_on_one_machine() && self.request.group.as_ref().is_some_and(|group| !group.is_on_loopback()) {
+            variables.push((INTERFACES.to_owned(), std::env::var(INTERFACES).ok()));
+        }
+        variables
+    }
+
+    fn sweep(&self, round: &Round, roster: &Roster, task: Task, sweep: &mut Sweep) -> Result<(), Obstacle> {
+        let subjects = [task.subject.clone()];
+        let swept = round.under_lookout(&subjects, !self.request.force, |watched, lease, interrupt| {
+            // The driver's list cannot tell our other processes from a job.
+            let watched = if roster.on_machine().1 > 1 { Vec::new() } else { watched };
+            let mut session = self.workers.session(&task, self.request.timeout, lease, interrupt)?;
+            let swept = session.begin(&self.settings, task, watched).and_then(|()| sweep.run(&mut session));
+            session.end().and(swept)
+        });
+        swept.flatten()
+    }
+}

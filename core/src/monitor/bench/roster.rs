@@ -1,0 +1,119 @@
+//! Who takes part, and on which devices.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Request, Transfer, rendezvous};
+use crate::model::settings::Settings;
+use crate::model::{ALL, Obstacle, Part, Probe, Reason, Subject, Survey, text};
+use crate::probes;
+use crate::sys::sysfs;
+
+/// One process.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Member {
+    pub host: String,
+    /// Equal for processes under one kernel and host name.
+    machine: String,
+    /// What NCCL takes for one node.
+    node: String,
+}
+
+impl Member {
+    pub fn this(settings: &Settings) -> Self {
+        let read =
+            |name| text::one_line(&sysfs::text(settings.path.procfs.join("sys/kernel").join(name)).unwrap_or_default());
+        let machine = format!("{} {}", read("hostname"), read("random/boot_id"));
+        let alias = std::env::var("NCCL_HOSTID").ok().filter(|alias| !alias.is_empty());
+        let host = alias.clone().unwrap_or_else(|| read("hostname"));
+        Self { host: text::one_line(&host).replace(' ', "_"), node: alias.unwrap_or_else(|| machine.clone()), machine }
+    }
+}
+
+pub(super) struct Roster {
+    members: Vec<Member>,
+    rank: usize,
+}
+
+impl Roster {
+    pub fn new(members: Vec<Member>, rank: u32) -> Result<Self, Obstacle> {
+        match (rank as usize) < members.len() {
+            true => Ok(Self { members, rank: rank as usize }),
+            false => Err(Reason::PeerLost.because("node rank 0 sent a list without this node")),
+        }
+    }
+
+    /// Every member, unless one has other terms than the first.
+    pub fn check(all: Vec<(Member, BTreeMap<String, String>)>) -> Result<Vec<Member>, Obstacle> {
+        for (rank, (member, terms)) in (0..).zip(&all) {
+            if let Some((term, first)) = all[0].1.iter().find(|(term, first)| terms.get(*term) != Some(first)) {
+                let [theirs, ours] =
+                    [(rank, member), (0, &all[0].0)].map(|(rank, member)| rendezvous::name(rank, &member.host));
+                let value = terms.get(term).map_or("none", String::as_str);
+                return Err(Reason::Disabled.because(format_args!(
+                    "the settings differ in {term}: {theirs} has {value}, and {ours} has {first}"
+                )));
+            }
+        }
+        Ok(all.into_iter().map(|(member, _)| member).collect())
+    }
+
+    pub fn nodes(&self) -> u32 {
+        self.members.iter().map(|member| &member.node).collect::<BTreeSet<_>>().len() as u32
+    }
+
+    pub fn is_on_one_machine(&self) -> bool {
+        self.among(|member| &member.machine).1 == self.members.len()
+    }
+
+    /// This process's index among those of its machine, and their count.
+    pub fn on_machine(&self) -> (usize, usize) {
+        self.among(|member| &member.machine)
+    }
+
+    fn among(&self, key: fn(&Member) -> &String) -> (usize, usize) {
+        let count =
+            |members: &[Member]| members.iter().filter(|member| key(member) == key(&self.members[self.rank])).count();
+        (count(&self.members[..self.rank]), count(&self.members))
+    }
+
+    /// What this process measures: its GPUs, or the probe's targets that the request names.
+    pub fn subjects(&self, request: &Request, survey: &Survey, settings: &Settings) -> Result<Vec<Subject>, Obstacle> {
+        let probe = match request.transfer {
+            Transfer::Collective(_) => return self.own_gpus(request, survey).map(|subject| vec![subject]),
+            Transfer::Rdma => Probe::RdmaLoopback,
+            Transfer::Copy => Probe::HostCopy,
+        };
+        let mut subjects = probes::plan(probe, survey, settings, false)?;
+        let known: Vec<_> = subjects.iter().map(|subject| subject.target.clone()).collect();
+        let matches = |pattern: &str, target: &str| {
+            [pattern.to_owned(), format!("{pattern}:?")]
+                .iter()
+                .any(|pattern| wildmatch::WildMatch::new(pattern).matches(target))
+        };
+        if let Some(unknown) =
+            request.targets.iter().find(|pattern| !known.iter().any(|target| matches(pattern, target)))
+        {
+            return Err(
+                Reason::NoAdapter.because(format_args!("there is no target {unknown}; there are {}", known.join(", ")))
+            );
+        }
+        subjects.retain(|subject| match request.targets.is_empty() {
+            true => subject.gpus().is_empty() && !matches!(subject.part, Part::Unfit(_)),
+            false => request.targets.iter().any(|pattern| matches(pattern, &subject.target)),
+        });
+        if subjects.is_empty() { Err(Reason::PortInactive.because("no port is active")) } else { Ok(subjects) }
+    }
+
+    fn own_gpus(&self, request: &Request, survey: &Survey) -> Result<Subject, Obstacle> {
+        let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+        let mut gpus = request.gpus.choose(survey.gpus.as_ref().map_err(Obstacle::clone)?, visible.as_deref())?;
+        let (index, processes) = self.among(|member| &member.node);
+        // With fewer than one each, the launcher or the flags have shared them out already.
+        if gpus.len() >= processes {
+            gpus = gpus[gpus.len() * index / processes..gpus.len() * (index + 1) / processes].to_vec();
+        }
+        Ok(Subject::new(ALL.to_owned(), Part::Gpus(gpus)))
+    }
+}
