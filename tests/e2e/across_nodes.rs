@@ -144,10 +144,15 @@ fn every_collective_runs_across_nodes_whichever_starts_first() {
 #[test]
 fn processes_on_one_node_share_its_gpus_out() {
     let cluster = Cluster::new();
-    let ranks = (0..2)
-        .map(|rank| cluster.start_on(0, &format!("{SWEEP} --network nvlink --json --nnodes 2 --node-rank {rank}")));
-    let report = all_succeed(ranks.collect()).json();
-    assert_eq!((column(&report["ranks"], "index"), &report["runs"][0]["nodes"]), (json!([0, 1]), &json!(1)));
+    let start = |gpus| -> Vec<_> {
+        let arguments = format!("{SWEEP} --network nvlink --json --gpus {gpus} --nnodes 2 --node-rank");
+        (0..2).map(|rank| cluster.start_on(0, &format!("{arguments} {rank}"))).collect()
+    };
+    for gpus in ["all", "1"] {
+        let report = all_succeed(start(gpus)).json();
+        assert_eq!((column(&report["ranks"], "index"), &report["runs"][0]["nodes"]), (json!([0, 1]), &json!(1)));
+    }
+    all_fail(start("2"), 2, "both have GPU 0000:1a:00.0");
 }
 
 #[test]
@@ -177,7 +182,8 @@ fn other_settings_and_node_local_paths_are_refused_on_every_node() {
         2,
         "differ in the iterations: node rank 2 (gpu-2) has 9 after 0, and node rank 0 (gpu-0) has 2 after 0",
     );
-    let ranks = [cluster.start(0, SWEEP), cluster.start_on(1, &format!("{SWEEP} --nnodes 3 --node-rank 1"))];
+    let misfit = cluster.start_on(1, &format!("{SWEEP} --nnodes 3 --node-rank 1"));
+    let ranks = [misfit, cluster.start(0, SWEEP), cluster.start(2, SWEEP), cluster.start(3, SWEEP)];
     all_fail(ranks, 1, "node rank 1 (gpu-1) expects 3 nodes, and node rank 0 expects 4");
     all_fail(cluster.start_all(&format!("{SWEEP} --network nvlink")), 2, "nvlink does not leave a node");
     assert!(cluster.nodes.iter().all(|node| node.traced("opened").is_empty()));

@@ -157,6 +157,8 @@ fn the_printed_variables_can_be_sourced_and_are_those_of_the_run() {
     let sourced =
         finish(std::process::Command::new("sh").env_clear().arg("-c").arg(script + "env | grep ^NCCL_")).stdout;
     assert_has(&sourced, "NCCL_NVLS_ENABLE=0");
+    let across = run(&node, "bench allreduce --network socket --env-only --nnodes 4").stdout;
+    assert_eq!(across, "export NCCL_MNNVL_ENABLE='0'\nexport NCCL_NET='Socket'\n");
     assert_eq!(bench(&node, flags).0, 0);
     assert!(sourced.lines().all(|variable| node.traced("variable").iter().any(|set| set == variable)), "{sourced}");
 }
@@ -215,10 +217,7 @@ fn a_request_that_makes_no_sense_is_refused_with_its_cause() {
         ("allgather --size 64", "every size is too small"),
         ("allreduce --network ib", "no InfiniBand port is active"),
         ("allreduce --report /nowhere/report.md", "cannot write /nowhere/report.md"),
-        (
-            "allreduce --network shm --nnodes 2 --node-rank 1 --master-addr 127.0.0.1 --dry-run",
-            "shm does not leave a node",
-        ),
+        ("allreduce --network shm --nnodes 2 --node-rank 1 --master-addr gpu-0 --dry-run", "shm does not leave a node"),
     ] {
         let ran = run(&node, &format!("bench {arguments}"));
         assert_eq!(ran.code, 2, "{ran:?}");

@@ -121,7 +121,9 @@ impl Imports {
             reading: series.reading.map(|(measure, _)| (measure, median(values.iter().copied()))),
             ..series.clone()
         };
-        self.series.values().map(with_median).collect()
+        let mut series: Vec<_> = self.series.values().map(with_median).collect();
+        series.sort_by_key(|series| !series.has_died());
+        series
     }
 
     /// The target without its size. Hosts are no part of it, since a job gets other pods or nodes each night.
@@ -168,7 +170,7 @@ impl Ledger {
         let known = records.len();
         for series in imported {
             // A run that died counts against the series that it could have been, or stands alone until there is one.
-            let has_died = !matches!(series.reason, Reason::Measured | Reason::WrongData);
+            let has_died = series.has_died();
             let of_its_kind = records.keys().filter(|target| has_died && could_be(&series.target, target));
             let mut targets: Vec<_> = of_its_kind.cloned().collect();
             if targets.is_empty() {
@@ -181,7 +183,11 @@ impl Ledger {
             for target in targets {
                 let report = series.report(&target)?;
                 let record = records.entry(target).or_default();
-                (record.planned, record.present, record.imported) = (true, true, Some((series.terms, at)));
+                (record.planned, record.present) = (true, true);
+                // A death that may have been another job's must not keep a retired series alive.
+                if !has_died || !record.has_samples() {
+                    record.imported = Some((series.terms, at));
+                }
                 record.record(Probe::Import, &report, at, rules, |_| Vec::new());
             }
         }
@@ -211,6 +217,10 @@ impl TargetRecord {
 }
 
 impl Imported {
+    fn has_died(&self) -> bool {
+        !matches!(self.reason, Reason::Measured | Reason::WrongData)
+    }
+
     fn report(&self, target: &str) -> Result<TargetReport, String> {
         match self.reading {
             None => Ok(TargetReport::unmeasured(target, self.reason.because(&self.detail))),

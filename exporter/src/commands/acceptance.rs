@@ -98,7 +98,16 @@ fn of_one_port(runs: &[Run], wanted: &Series) -> anyhow::Result<String> {
     let kinds: BTreeSet<_> = runs.iter().map(|run| &run.variant).collect();
     ensure!(kinds.len() == 1, "the log has runs on several devices, or with several settings");
     match (&wanted.target, &runs[0].variant[..]) {
-        (Some(target), _) => Ok(target.clone()),
+        (Some(target), variants) => {
+            let fits = |variant: &&String| match variant.as_str() {
+                "gpu" | "remote" => target.contains("->"),
+                device => target.contains(&format!("{device}:")),
+            };
+            match variants.iter().find(|variant| !fits(variant)) {
+                Some(variant) => bail!("the log's run is marked {variant}, which the probe of {target} is not"),
+                None => Ok(target.clone()),
+            }
+        }
         (None, [device]) if runs.iter().all(|run| run.nodes == Some(1)) => Ok(format!("{device}:1")),
         _ => bail!("the log does not show a loopback on one port; say which it is with --target"),
     }

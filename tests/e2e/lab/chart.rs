@@ -122,7 +122,7 @@ fn with_defaults_one_pod_goes_to_the_gpu_node_and_leaves_for_a_driver_upgrade() 
     wait_until("the eviction", || {
         cluster.get("pods --namespace=gpu")["items"][0]["metadata"]["deletionTimestamp"].is_string()
     });
-    for example in ["init-container", "sidecar"] {
+    for example in ["init-container", "sidecar", "bench/indexed-job"] {
         cluster.kubectl(&format!("create --validate=strict --filename={ROOT}/helm/examples/{example}.yaml"));
     }
 }

@@ -55,6 +55,19 @@ fn tolerant(probes: &[&str]) -> Node {
 }
 
 #[test]
+fn bench_sweeps_rxe0_and_host_copies() {
+    let (_devices, node) = (Devices::single(), guest(&[]));
+    for test in ["rdma", "copy"] {
+        let ran = run(&node, &format!("bench {test} -b 4 -e 256K -f 256 -n 3 -w 1 --json"));
+        assert_eq!(
+            (ran.code, column(&ran.json()["runs"][0]["rows"], "size_bytes")),
+            (0, json!([4, 1024, 262_144])),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
 fn rxe0_is_measured_by_root_and_by_an_ordinary_user() {
     let _devices = Devices::single();
     let mut node = guest(&["rdma_loopback", "rdma_ports"]);

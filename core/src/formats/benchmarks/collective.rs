@@ -49,7 +49,11 @@ impl Shape {
         }
         let is_all_reduce = run.test.as_deref() == Some(Collective::AllReduce.code());
         let by_factor = || is_all_reduce.then(|| ranks_of_all_reduce(&run.rows)).flatten();
-        run.ranks = run.ranks.or(shares.filter(|shares| *shares > 1)).or_else(by_factor);
+        let shown = shares.filter(|shares| *shares > 1).or_else(by_factor);
+        // People shorten the list of ranks.
+        if shown > run.ranks {
+            (run.ranks, run.nodes) = (shown, None);
+        }
     }
 
     fn collective(&self, row: &Row, shares: u32, ranks: Option<u32>) -> Option<&'static str> {

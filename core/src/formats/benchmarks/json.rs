@@ -1,52 +1,122 @@
 //! The JSON of nccl-tests, of rccl-tests and of `linkpulse bench`.
 
-use std::collections::BTreeSet;
-use std::io::{self, BufRead};
+use std::collections::{BTreeSet, VecDeque};
 
 use serde_json::Value;
 
 use super::collective::{self, Shape};
-use super::lines::Lines;
-use super::{add_row, at};
+use super::{MAX_ROWS, add_row, at};
 use crate::model::{Reason, Row, Run, text};
 
 const MAX_BYTES: usize = 16 << 20;
+/// JSON with none of these is some other program's log line.
+const KEYS: [&str; 4] = ["\"busBw\"", "\"config\"", "\"nccl_version\"", "\"runs\""];
 
-pub(super) fn begins(line: &str) -> bool {
-    let mut marks = line.chars().filter(|mark| *mark != ' ');
-    matches!((marks.next(), marks.next()), (Some('{'), None | Some('"')) | (Some('['), None | Some('{')))
+/// Picks documents out of a log, where they begin a line.
+#[derive(Default)]
+pub(super) struct Json {
+    open: Option<Document>,
+    /// Those of rccl-tests, which may each be a document, and the line of the first.
+    records: (Vec<Value>, u64),
 }
 
-/// Takes the rest of the file, or of its Markdown fence.
-pub(super) fn read(mut text: String, lines: &mut Lines<impl BufRead>) -> io::Result<Vec<Run>> {
-    let first = lines.number;
-    loop {
-        text.extend((!lines.is_cut).then_some('\n'));
-        match lines.next()?.filter(|line| !line.trim_start().starts_with("```")) {
-            Some(line) if text.len() + line.len() > MAX_BYTES => {
-                return Err(io::Error::other(format!("JSON can be at most {} MiB", MAX_BYTES >> 20)));
-            }
-            Some(line) => text.push_str(&line),
-            None => break,
-        }
-    }
-    let (mut runs, mut records) = (Vec::new(), Vec::new());
-    for document in serde_json::Deserializer::from_str(text.trim_end()).into_iter::<Value>() {
-        match document {
-            Ok(Value::Array(list)) => records.extend(list),
-            Ok(record) if record["busBw"].is_number() => records.push(record),
-            Ok(ours) if ours["runs"].is_array() => runs.extend(of_linkpulse(ours, first)),
-            Ok(document) if document["config"].is_object() => runs.extend(of_nccl_tests(&document, first)),
-            Ok(_) => {}
-            Err(error) => {
-                let why =
-                    if error.is_eof() { "the JSON ends early, as after a run that died" } else { "this is not JSON" };
-                runs.push(unreadable(first + (error.line() as u64).saturating_sub(1), why));
+#[derive(Default)]
+struct Document {
+    line: u64,
+    text: String,
+    depth: usize,
+    is_in_string: bool,
+    is_escaped: bool,
+    /// The last piece ended within its line.
+    is_cut: bool,
+}
+
+impl Document {
+    fn add(&mut self, piece: &str, is_cut: bool) {
+        for byte in piece.bytes() {
+            match (std::mem::take(&mut self.is_escaped), self.is_in_string, byte) {
+                (true, ..) => {}
+                (_, true, b'\\') => self.is_escaped = true,
+                (_, _, b'"') => self.is_in_string ^= true,
+                (_, false, b'{' | b'[') => self.depth += 1,
+                (_, false, b'}' | b']') => self.depth = self.depth.saturating_sub(1),
+                _ => {}
             }
         }
+        if self.text.len() <= MAX_BYTES {
+            self.text.extend([piece, if is_cut { "" } else { "\n" }]);
+        }
+        self.is_cut = is_cut;
     }
-    runs.extend(of_rccl_tests(&records, first));
-    Ok(runs)
+
+    /// JSON has neither a comment nor two bare words in a row, and a table has both.
+    fn may_go_on_with(&self, line: &str) -> bool {
+        let is_bare = |word: &str| !word.contains(['"', ',', '{', '[', '}', ']']);
+        self.is_cut
+            || !(line.trim_start().starts_with(['#', '`'])
+                || line.split_whitespace().take(2).filter(|word| is_bare(word)).count() == 2)
+    }
+}
+
+impl Json {
+    /// False if the line is no part of a document.
+    pub fn take(&mut self, number: u64, line: &str, is_cut: bool, finished: &mut VecDeque<Run>) -> bool {
+        let mut marks = line.bytes().filter(|mark| *mark != b' ');
+        let begins =
+            matches!((marks.next(), marks.next()), (Some(b'{'), None | Some(b'"')) | (Some(b'['), None | Some(b'{')));
+        if !self.open.as_ref().map_or(begins, |open| open.may_go_on_with(line)) {
+            self.finish(finished);
+            return false;
+        }
+        let open = self.open.get_or_insert_with(|| Document { line: number, ..Document::default() });
+        open.add(line, is_cut);
+        if open.depth == 0 {
+            self.close(finished);
+        }
+        true
+    }
+
+    pub fn finish(&mut self, finished: &mut VecDeque<Run>) {
+        self.close(finished);
+        let (records, line) = std::mem::take(&mut self.records);
+        finished.extend(of_rccl_tests(&records, line));
+    }
+
+    fn close(&mut self, finished: &mut VecDeque<Run>) {
+        let Some(Document { line, text, .. }) =
+            self.open.take().filter(|open| KEYS.iter().any(|key| open.text.contains(key)))
+        else {
+            return;
+        };
+        if text.len() > MAX_BYTES {
+            return finished.push_back(unreadable(line, format_args!("JSON can be at most {} MiB", MAX_BYTES >> 20)));
+        }
+        if self.records.0.is_empty() {
+            self.records.1 = line;
+        }
+        for document in serde_json::Deserializer::from_str(text.trim_end().trim_end_matches(',')).into_iter::<Value>() {
+            match document {
+                Ok(Value::Array(list)) => self.records.0.extend(list),
+                Ok(record) if record["busBw"].is_number() => self.records.0.push(record),
+                Ok(ours) if ours["runs"].is_array() => finished.extend(of_linkpulse(ours, line)),
+                Ok(document) if document["config"]["ngpus"].is_number() => {
+                    finished.extend(of_nccl_tests(&document, line))
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    let why = if error.is_eof() {
+                        "the JSON ends early, as after a run that died"
+                    } else {
+                        "this is not JSON"
+                    };
+                    finished.push_back(unreadable(line + (error.line() as u64).saturating_sub(1), why));
+                }
+            }
+        }
+        if self.records.0.len() >= MAX_ROWS {
+            self.finish(finished);
+        }
+    }
 }
 
 fn unreadable(line: u64, why: impl std::fmt::Display) -> Run {

@@ -29,13 +29,13 @@ pub struct Runs<R> {
     /// One for each prefix, such as a host's under pdsh; the last to have spoken is last.
     sources: Vec<(String, Source)>,
     finished: VecDeque<Run>,
-    has_begun: bool,
+    json: json::Json,
 }
 
 impl<R: BufRead> Runs<R> {
     /// Reads as it is iterated, in constant memory.
     pub fn new(log: R) -> Self {
-        Self { lines: Lines::new(log), sources: Vec::new(), finished: VecDeque::new(), has_begun: false }
+        Self { lines: Lines::new(log), sources: Vec::new(), finished: VecDeque::new(), json: json::Json::default() }
     }
 
     fn take(&mut self, line: &Line) {
@@ -62,18 +62,19 @@ impl<R: BufRead> Iterator for Runs<R> {
     fn next(&mut self) -> Option<Self::Item> {
         while self.finished.is_empty() {
             match self.lines.next() {
-                Ok(Some(raw)) if !self.has_begun && json::begins(&raw) => match json::read(raw, &mut self.lines) {
-                    Ok(runs) => self.finished.extend(runs),
-                    Err(error) => return Some(Err(error)),
-                },
                 Ok(Some(raw)) => {
-                    if let Some(line) = Line::new(self.lines.number, &raw) {
-                        self.has_begun = self.has_begun || Source::may_begin_with(&line);
+                    let Lines { number, is_cut, .. } = self.lines;
+                    if !self.json.take(number, &raw, is_cut, &mut self.finished)
+                        && let Some(line) = Line::new(number, &raw)
+                    {
                         self.take(&line);
                     }
                 }
-                Ok(None) if self.sources.is_empty() => return None,
-                Ok(None) => self.sources.drain(..).for_each(|(_, mut source)| source.finish(&mut self.finished)),
+                Ok(None) => {
+                    self.sources.drain(..).for_each(|(_, mut source)| source.finish(&mut self.finished));
+                    self.json.finish(&mut self.finished);
+                    break;
+                }
                 Err(error) => return Some(Err(error)),
             }
         }
@@ -113,6 +114,20 @@ impl Source {
 
 fn at(line: u64, reason: Reason, what: impl std::fmt::Display) -> Obstacle {
     reason.because(format_args!("line {line}: {what}"))
+}
+
+/// What a launcher or a shell says when a process has died.
+fn is_obituary(line: &Line) -> bool {
+    const SIGNS: [&str; 7] = [
+        "exited on signal",
+        "Segmentation fault",
+        "exited with non-zero status",
+        "Exited with exit code",
+        "BAD TERMINATION",
+        "*** JOB",
+        "*** STEP",
+    ];
+    SIGNS.iter().any(|sign| line.text.contains(sign))
 }
 
 fn add_row(run: &mut Run, row: Row, line: u64) {

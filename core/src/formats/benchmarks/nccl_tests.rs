@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::collective::{self, Shape};
 use super::lines::Line;
 use super::nccl_table::{Layout, Partial, row_start};
-use super::{Reader, add_row, at};
+use super::{Reader, add_row, at, is_obituary};
 use crate::model::{Reason, Row, Run, text};
 
 const MAX_HOSTS: usize = 1 << 16;
@@ -42,7 +42,8 @@ pub(super) fn is_heading(line: &Line) -> bool {
 pub(super) struct NcclTests {
     open: Option<Open>,
     is_rccl: bool,
-    has_seen_a_run: bool,
+    /// Its other ranks go on saying so.
+    has_last_run_failed: bool,
 }
 
 struct Open {
@@ -62,7 +63,6 @@ struct Open {
 
 impl NcclTests {
     fn open(&mut self, stage: Stage, line: &Line) -> &mut Open {
-        self.has_seen_a_run = true;
         let open = self.open.get_or_insert_with(|| Open {
             stage,
             run: Run::new("nccl-tests", None, Some(line.number)),
@@ -92,14 +92,20 @@ impl Reader for NcclTests {
                 self.finish(finished);
             }
             self.open(stage, line).take_heading(line);
-        } else if let Some(start) = LAST_WORDS.iter().find_map(|words| line.text.find(words)) {
-            if !self.has_seen_a_run {
+        } else if let Some(start) =
+            LAST_WORDS.iter().find_map(|words| line.text.find(words)).or(is_obituary(line).then_some(0))
+        {
+            if self.open.is_none()
+                && !self.has_last_run_failed
+                && LAST_WORDS[..3].iter().any(|words| line.text.contains(words))
+            {
                 self.open(Stage::Rows, line);
             }
             if let Some(open) = &mut self.open {
                 open.failure.get_or_insert_with(|| (line.number, text::one_line(&line.text[start..])));
             }
         } else if let Some(count) = line.after("Out of bounds values") {
+            self.has_last_run_failed = count != "0";
             finished.extend(self.open.take().map(|open| open.conclude(line.number, count)));
         } else if let Some(row) = Partial::begin(line, self.open.as_ref().is_some_and(|open| open.layout.is_some())) {
             let open = self.open(Stage::Rows, line);
@@ -123,6 +129,9 @@ impl Reader for NcclTests {
 
 impl Open {
     fn take_heading(&mut self, line: &Line) {
+        if self.stage < Stage::Header && line.text.contains("algbw") {
+            self.run.spoil(at(line.number, Reason::Unreadable, "the log has lost its line ends"));
+        }
         match self.stage {
             Stage::Version if line.text.contains("linkpulse") => "linkpulse".clone_into(&mut self.run.tool),
             Stage::Name => self.run.test = line.after("starting").map(collective::named),
@@ -151,7 +160,10 @@ impl Open {
             sweep.0 = bytes.parse().unwrap_or(0);
         } else if let Some(variant) = line.after("# Variant").filter(|_| self.run.tool == "linkpulse") {
             self.run.variant = variant.split(',').map(text::slug).collect();
-        } else if line.text.starts_with("...") && self.stage == Stage::Ranks {
+            if variant.ends_with("timed") {
+                self.run.spoil(at(line.number, Reason::Unreadable, "a run for a time has no table; import its --json"));
+            }
+        } else if line.text.trim_start_matches(['#', ' ', '[', '(']).starts_with("...") && self.stage == Stage::Ranks {
             self.listed_ranks = None;
         } else if self.stage >= Stage::Header && is_mangled_row(line) {
             self.run.spoil(at(line.number, Reason::Unreadable, "these numbers belong to no row"));

@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::lines::{Line, patterns};
-use super::{Reader, add_row, at, quantity};
+use super::{Reader, add_row, at, is_obituary, quantity};
 use crate::model::{Reason, Row, Run, text};
 
 patterns! {
-    TITLE = r"^#? *OSU ([ -~]+?)(?: Test)?(?: +v\d[!-~]*)?$";
-    HEADER = r"^#? *(?:(Size) +)?[A-Za-z -]*?(\(us\)|\(?MB/s\)?)";
+    TITLE = r"(?:^|#) *OSU ([ -~]+?)(?: Test)?(?: +v\d[!-~]*)?$";
+    HEADER = r"(?:^|#) *(?:(Size) +)?[A-Za-z -]*?(\(us\)|\(?MB/s\)?)";
 }
 
 pub(super) fn is_heading(line: &Line) -> bool {
@@ -30,6 +30,8 @@ struct Columns {
     /// A barrier has none.
     has_size: bool,
     is_time: bool,
+    /// The words of a prefix that we do not know.
+    skipped: usize,
 }
 
 impl Reader for Osu {
@@ -51,11 +53,17 @@ impl Reader for Osu {
             next.iter().for_each(|_| self.finish(finished));
             let (test, ranks) = next.unwrap_or_default();
             self.run.get_or_insert_with(|| Run { ranks, ..Run::new("osu", test.as_deref(), Some(line.number)) });
-            self.columns = Some(Columns { has_size: header.get(1).is_some(), is_time: &header[2] == "(us)" });
+            let skipped = line.text[..header.get_match().start()].split_whitespace().count();
+            self.columns = Some(Columns { has_size: header.get(1).is_some(), is_time: &header[2] == "(us)", skipped });
         } else if super::Source::may_begin_with(line) {
             self.finish(finished);
         } else if let Some(run) = &mut self.run {
-            match (self.columns, line.words()) {
+            let words = line.words();
+            match (self.columns, words.get(self.columns.map_or(0, |columns| columns.skipped)..).unwrap_or_default()) {
+                _ if line.text.contains("VALIDATION ERROR") => {
+                    run.spoil(at(line.number, Reason::WrongData, &line.text))
+                }
+                _ if is_obituary(line) => run.spoil(at(line.number, Reason::Crashed, &line.text)),
                 (None, _) if line.text.contains("Buffer on") && run.variant.is_empty() => {
                     run.variant.push(text::slug(
                         &line
@@ -67,7 +75,7 @@ impl Reader for Osu {
                             .join(" to "),
                     ));
                 }
-                (Some(columns), words) if words[0].parse::<f64>().is_ok() => match columns.row(&words) {
+                (Some(columns), words @ [first, ..]) if first.parse::<f64>().is_ok() => match columns.row(words) {
                     Some(row) => add_row(run, row, line.number),
                     None if words.get(1).is_some_and(|word| word.starts_with(char::is_alphabetic)) => {}
                     None => {

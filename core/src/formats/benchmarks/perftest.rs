@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::lines::{Line, patterns};
-use super::{Reader, add_row, at, quantity};
+use super::{Reader, add_row, at, is_obituary, quantity};
 use crate::model::{Reason, Row, Run, text};
 
+const MAX_NAMES: usize = 4;
 const LAST_WORDS: [&str; 3] = ["Completion with error", "Failed to complete run_iter", "Failed status"];
 
 patterns! {
@@ -24,7 +25,9 @@ pub(super) fn is_heading(line: &Line) -> bool {
 pub(super) struct Perftest {
     open: Option<Open>,
     /// The other end prints the last row again.
-    previous: Option<(Option<String>, Row)>,
+    previous: Option<(Run, Row)>,
+    /// It says so before its banner.
+    uses_gpu: bool,
 }
 
 struct Open {
@@ -44,7 +47,7 @@ struct Columns {
 
 impl Columns {
     fn read(header: &str) -> Option<Self> {
-        let names: Vec<_> = COLUMN.find_iter(header).map(|name| name.as_str()).collect();
+        let names: Vec<_> = COLUMN.find_iter(&header[header.find("#bytes")?..]).map(|name| name.as_str()).collect();
         let find = |wanted: &str| names.iter().position(|name| name.contains(wanted));
         let judged = ["BW average[", "t_typical[", "t_avg["].into_iter().find_map(find)?;
         let (scale, is_time) = match names[judged].split_once('[')?.1 {
@@ -84,8 +87,12 @@ impl Reader for Perftest {
                 columns: None,
                 last_row: String::new(),
             });
+            if std::mem::take(&mut self.uses_gpu) {
+                open.add_variant("gpu");
+            }
             return open.take_heading(line, banner);
         }
+        self.uses_gpu |= ["cuMemAlloc", "GPU buffer", "Using ROCm Device"].iter().any(|sign| line.text.contains(sign));
         // Another tool's table.
         if super::Source::may_begin_with(line) {
             self.finish(finished);
@@ -98,12 +105,14 @@ impl Reader for Perftest {
         run.variant.splice(..0, devices);
         // On RoCE every LID is 0.
         run.nodes = (lids.len() == 1 && lids.iter().all(|lid| !["0000", "0x00"].contains(&lid.as_str()))).then_some(1);
-        let last = run.rows.last().map(|row| (run.test.clone(), row.clone()));
+        run.variant.extend((lids.len() > 1).then(|| "remote".to_owned()));
+        let last = run.rows.last().map(|row| (Run { rows: Vec::new(), ..run.clone() }, row.clone()));
         if last.is_none() {
             run.spoil(at(run.line.unwrap_or(0), Reason::Crashed, "the run that begins here has no result"));
         }
-        let is_echo = |(test, row): &(Option<String>, Row)| {
-            run.rows == std::slice::from_ref(row) && (run.test.is_none() || *test == run.test)
+        let is_echo = |(previous, row): &(Run, Row)| {
+            let is_alike = run.test.is_none() || (&previous.test, &previous.variant) == (&run.test, &run.variant);
+            run.rows == std::slice::from_ref(row) && is_alike && run.reason == Reason::Measured
         };
         if !std::mem::replace(&mut self.previous, last).is_some_and(|previous| is_echo(&previous)) {
             finished.push_back(run);
@@ -128,11 +137,13 @@ impl Open {
     }
 
     fn take(&mut self, line: &Line) {
-        const MAX_NAMES: usize = 4;
         let words = line.words();
+        // What comes before a row is a prefix that we do not know.
+        let surplus = self.columns.as_ref().map_or(0, |columns| words.len().saturating_sub(columns.count));
+        let words = &words[if words[0].parse::<u64>().is_ok() { 0 } else { surplus }..];
         let is_row = words.len() > 1 && words[..2].iter().all(|word| word.parse::<u64>().is_ok());
         if let Some(columns) = self.columns.as_ref().filter(|_| is_row) {
-            match columns.row(&words) {
+            match columns.row(words) {
                 _ if self.last_row == words.join(" ") => {}
                 Some(row) => add_row(&mut self.run, row, line.number),
                 None => self.run.spoil(at(
@@ -142,7 +153,9 @@ impl Open {
                 )),
             }
             self.last_row = words.join(" ");
-        } else if LAST_WORDS.iter().any(|words| line.text.contains(words)) {
+        } else if line.text.contains("VALIDATION: FAILED") {
+            self.run.spoil(at(line.number, Reason::WrongData, &line.text));
+        } else if is_obituary(line) || LAST_WORDS.iter().any(|words| line.text.contains(words)) {
             self.run.spoil(at(line.number, Reason::Crashed, &line.text));
         } else if self.run.rows.is_empty() {
             let device = line.after("Device ").filter(|_| line.text.contains("Dual-port"));
@@ -150,11 +163,14 @@ impl Open {
             self.lids.extend(line.after("address: LID").filter(|_| self.lids.len() < MAX_NAMES).map(text::slug));
             let queues = line.after("Number of qps").filter(|count| *count != "1").map(|count| format!("{count}qps"));
             let connection = line.after("Connection type").filter(|kind| *kind != "RC").map(str::to_owned);
-            for variant in queues.into_iter().chain(connection).map(|variant| text::slug(&variant)) {
-                if !self.run.variant.contains(&variant) && self.run.variant.len() < MAX_NAMES {
-                    self.run.variant.push(variant);
-                }
-            }
+            queues.into_iter().chain(connection).for_each(|variant| self.add_variant(&variant));
+        }
+    }
+
+    fn add_variant(&mut self, variant: &str) {
+        let variant = text::slug(variant);
+        if !self.run.variant.contains(&variant) && self.run.variant.len() < MAX_NAMES {
+            self.run.variant.push(variant);
         }
     }
 }

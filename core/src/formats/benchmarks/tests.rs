@@ -302,6 +302,40 @@ fn knem_pingpong_needs_no_line_ends() {
 }
 
 #[test]
+fn any_tools_log_may_have_a_prefix_or_tell_of_a_death_or_of_wrong_data() {
+    for (log, wrong) in [(PERFTEST, "VALIDATION: FAILED - 3 errors"), (OSU, "DATA VALIDATION ERROR: osu_bw exited")] {
+        assert_eq!(read(prefixed("Dec 25 12:00:00 left bash[7]: ", log)), read(log));
+        assert_eq!(only(&format!("{log}{wrong}")).reason, Reason::WrongData);
+    }
+    for log in [PERFTEST, OSU, &table("")] {
+        assert_eq!(only(&format!("{log}srun: error: left: task 0: Segmentation fault")).reason, Reason::Crashed);
+    }
+    assert_eq!(read(log() + "left: Test CUDA failure common.cu:9 'no device'")[1].reason, Reason::Crashed);
+}
+
+#[test]
+fn perftest_on_another_device_or_from_a_gpu_is_another_run() {
+    let runs =
+        read([PERFTEST, &PERFTEST.replace("mlx5_3", "mlx5_4"), "cuMemAlloc() of a GPU buffer\n", PERFTEST].concat());
+    assert_eq!(runs.iter().map(|run| run.variant.join(" ")).collect::<Vec<_>>(), ["mlx5_3", "mlx5_4", "mlx5_3 gpu"]);
+}
+
+#[test]
+fn a_shortened_list_of_ranks_is_not_believed() {
+    let short: String = log().lines().filter(|line| !line.contains("right")).map(|line| format!("{line}\n")).collect();
+    assert_eq!(only(&short), Run { nodes: None, ..only(&log()) });
+    assert_eq!(only(&log().replace('\n', " ")).reason, Reason::Unreadable);
+}
+
+#[test]
+fn json_and_text_may_follow_each_other() {
+    for other in ["{\"level\": \"info\"}\n", "{\n", "[\n"] {
+        assert_eq!(read(other.to_owned() + &log()), read(log()));
+    }
+    assert_eq!(read([&log(), NCCL_JSON, "\n", &log()].concat()).len(), 3);
+}
+
+#[test]
 fn one_file_may_hold_several_tools() {
     let parts = [PERFTEST, &log(), OSU, PERFTEST, PINGPONG]
         .map(|part| part.replace("1000.00", &fastrand::u32(1..).to_string()));

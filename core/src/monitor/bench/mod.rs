@@ -77,8 +77,7 @@ impl Benchmark {
     /// # Errors
     /// If the node does not have that path.
     pub fn variables(&self) -> Result<std::collections::BTreeMap<String, String>, Error> {
-        let is_across_nodes = self.request.group.is_some();
-        let route = self.route(is_across_nodes, &crate::probes::rdma_ports(&self.settings));
+        let route = self.route(self.request.seems_to_span_nodes(), &crate::probes::rdma_ports(&self.settings));
         route.map(|route| route.variables).map_err(|why| Error::Refused(why.detail))
     }
 
@@ -87,7 +86,7 @@ impl Benchmark {
         let (mut report, mut prober) = (Report::new(), self.prober());
         let round = prober.round_under(Ok(None), Vec::new());
         let planned = Roster::new(vec![Member::this(&self.settings)], 0).and_then(|roster| {
-            let (subjects, _) = self.prepare(&round, &roster, self.request.group.is_some(), &mut report)?;
+            let (subjects, _) = self.prepare(&round, &roster, self.request.seems_to_span_nodes(), &mut report)?;
             let processes = self.request.group.as_ref().map_or(1, |group| group.size);
             report.sizes = self.request.sizes(report.ranks.len() as u32 * processes, u64::MAX);
             subjects.iter().try_for_each(|subject| self.admit(&round, subject).map(drop))
@@ -110,7 +109,8 @@ impl Benchmark {
                 request.timeout,
                 self.stop.clone(),
             )?;
-            let roster = Roster::new(party.agree((member, request.terms()), Roster::check)??, rank)?;
+            let members = party.agree((member, request.terms()), Roster::check).map_err(|why| party.give_up(why))?;
+            let roster = Roster::new(members?, rank)?;
             self.run_in(&party, &roster, &mut report, &mut watcher).map_err(|obstacle| match report.is_off_path() {
                 // All have seen the same log.
                 true => obstacle,
@@ -199,7 +199,13 @@ impl Benchmark {
         let subjects = subjects.iter().map(|subject| self.admit(&round, subject)).collect::<Result<Vec<_>, _>>()?;
 
         let rank = request.group.as_ref().map_or(0, |group| group.rank as usize);
-        let seats: Vec<Vec<Seat>> = party.agree(std::mem::take(&mut report.ranks), |all| all)?;
+        let may_share = self.settings.probes.allreduce.ranks_per_gpu > 1;
+        let seats =
+            party.agree((route.transport, std::mem::take(&mut report.ranks)), |all| roster.seat(all, may_share))??;
+        let most = seats.iter().map(Vec::len).max().unwrap_or(0);
+        if let Some((rank, fewer)) = seats.iter().enumerate().find(|(_, own)| own.len() < most) {
+            report.note(&format!("Node rank {rank} has {} ranks, and another has {most}.", fewer.len()));
+        }
         let first_rank = seats.iter().take(rank).map(Vec::len).sum::<usize>() as u32;
         report.ranks = seats.concat();
         let blank = self.blank_run(roster, report);
@@ -278,7 +284,7 @@ impl Benchmark {
         let mut variables: Vec<_> =
             route.variables.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
         // A probe stays on loopback. Other machines are reached as the node's own settings say.
-        if !roster.is_on_one_machine() && self.request.group.as_ref().is_some_and(|group| !group.is_on_loopback()) {
+        if !roster.is_on_one_machine() && self.request.seems_to_span_nodes() {
             variables.push((INTERFACES.to_owned(), std::env::var(INTERFACES).ok()));
         }
         variables

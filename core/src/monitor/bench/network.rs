@@ -69,7 +69,7 @@ pub(super) struct Route {
     network: Network,
     is_across_nodes: bool,
     /// The one transport that will do.
-    transport: Option<Transport>,
+    pub transport: Option<Transport>,
     pub variables: BTreeMap<String, String>,
     /// Why that transport would still not prove the path.
     doubt: Option<&'static str>,

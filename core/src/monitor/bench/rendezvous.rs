@@ -56,7 +56,11 @@ pub(super) fn meet(group: &Group, host: &str, timeout: Duration, stop: &Interrup
     }
     let mut come = BTreeMap::new();
     let gathered = gather(group, &mut come, timeout, stop);
-    let welcome: Welcome = gathered.clone().map(|()| host.to_owned()).map_err(|why| why.detail);
+    let welcome: Welcome = match &gathered {
+        Ok(()) => Ok(host.to_owned()),
+        Err(why) if why.reason == Reason::PeerLost => Err(why.detail.clone()),
+        Err(why) => Err(format!("{}: {}", name(0, host), why.detail)),
+    };
     come.values().for_each(|contact| drop(contact.line.send(&welcome)));
     gathered.map(|()| come.into_values().collect())
 }
@@ -85,7 +89,17 @@ fn gather(
     let listener = listen(group)
         .map_err(|error| Reason::Disabled.because(format_args!("cannot listen on port {}: {error}", group.port)))?;
     let (started, mut strangers) = (Instant::now(), Vec::new());
+    let mut misfits = BTreeMap::<u32, String>::new();
     while come.len() + 1 < group.size as usize {
+        // A misfit may be left over from another job, so it ends this one only once nobody else is awaited.
+        misfits.retain(|rank, _| (1..group.size).contains(rank) && !come.contains_key(rank));
+        if let Some(why) = misfits
+            .values()
+            .next()
+            .filter(|_| come.len() + misfits.len() + 1 == group.size as usize || started.elapsed() > timeout)
+        {
+            return Err(failure(why));
+        }
         if started.elapsed() > timeout {
             let missing: Vec<_> =
                 (1..group.size).filter(|rank| !come.contains_key(rank)).map(|rank| rank.to_string()).collect();
@@ -107,7 +121,9 @@ fn gather(
         for mut line in std::mem::take(&mut strangers) {
             match greeting(&mut line) {
                 Ok(None) => strangers.push(line),
-                Ok(Some(greeting)) => admit(group, &greeting, line, come)?,
+                Ok(Some(greeting)) => {
+                    misfits.extend(admit(group, &greeting, line, come).err().map(|why| (greeting.rank, why)))
+                }
                 Err(_) => {}
             }
         }
@@ -124,11 +140,11 @@ fn greeting(line: &mut Line) -> io::Result<Option<Greeting>> {
     }
 }
 
-fn admit(group: &Group, greeting: &Greeting, line: Line, come: &mut BTreeMap<u32, Contact>) -> Result<(), Obstacle> {
+fn admit(group: &Group, greeting: &Greeting, line: Line, come: &mut BTreeMap<u32, Contact>) -> Result<(), String> {
     let name = name(greeting.rank, &greeting.host);
     let refuse = |why: String| {
         let _ = line.send(&Welcome::Err(why.clone()));
-        failure(why)
+        why
     };
     if greeting.linkpulse != VERSION {
         return Err(refuse(format!("{name} has linkpulse {}, and node rank 0 has {VERSION}", greeting.linkpulse)));

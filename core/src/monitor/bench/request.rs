@@ -60,7 +60,7 @@ pub struct Request {
 pub enum Gpus {
     /// Every one.
     All,
-    /// The first so many.
+    /// So many for each process.
     Count(usize),
     /// By index, UUID or PCI address.
     List(Vec<String>),
@@ -151,6 +151,11 @@ impl Request {
             ),
         ];
         flaws.into_iter().find(|(is_flawed, _)| *is_flawed).map_or(Ok(()), |(_, why)| Err(why))
+    }
+
+    /// As far as can be told before the processes have met.
+    pub(super) fn seems_to_span_nodes(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| !group.is_on_loopback())
     }
 
     fn steps(&self) -> impl Iterator<Item = u64> {

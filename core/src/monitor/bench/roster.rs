@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Request, Transfer, rendezvous};
+use super::{Gpus, Request, Seat, Transfer, rendezvous};
 use crate::model::settings::Settings;
-use crate::model::{ALL, Obstacle, Part, Probe, Reason, Subject, Survey, text};
+use crate::model::{ALL, Obstacle, Part, Probe, Reason, Subject, Survey, Transport, text};
 use crate::probes;
 use crate::sys::sysfs;
 
@@ -59,6 +59,27 @@ impl Roster {
         Ok(all.into_iter().map(|(member, _)| member).collect())
     }
 
+    /// Each process's seats, unless their nodes make different things of the network, or two have the same GPU.
+    pub fn seat(&self, all: Vec<(Option<Transport>, Vec<Seat>)>, may_share: bool) -> Result<Vec<Vec<Seat>>, Obstacle> {
+        let name = |rank: usize| rendezvous::name(rank as u32, &self.members[rank].host);
+        let mut taken = BTreeMap::new();
+        for (rank, ((transport, seats), member)) in all.iter().zip(&self.members).enumerate() {
+            if let Some((own, first)) = transport.zip(all[0].0).filter(|(own, first)| own != first) {
+                let (theirs, ours) = (name(rank), name(0));
+                return Err(Reason::NoAdapter
+                    .because(format_args!("the ports differ: {theirs} would use {own}, and {ours} {first}")));
+            }
+            for Seat { address, .. } in seats.iter().filter(|_| !may_share) {
+                if let Some(other) = taken.insert((&member.node, address), rank) {
+                    let (one, other) = (name(other), name(rank));
+                    return Err(Reason::NoGpu
+                        .because(format_args!("{one} and {other} both have GPU {address}; start fewer on a node")));
+                }
+            }
+        }
+        Ok(all.into_iter().map(|(_, seats)| seats).collect())
+    }
+
     pub fn nodes(&self) -> u32 {
         self.members.iter().map(|member| &member.node).collect::<BTreeSet<_>>().len() as u32
     }
@@ -108,12 +129,18 @@ impl Roster {
 
     fn own_gpus(&self, request: &Request, survey: &Survey) -> Result<Subject, Obstacle> {
         let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
-        let mut gpus = request.gpus.choose(survey.gpus.as_ref().map_err(Obstacle::clone)?, visible.as_deref())?;
+        let choose = |gpus: &Gpus| gpus.choose(survey.gpus.as_ref().map_err(Obstacle::clone)?, visible.as_deref());
         let (index, processes) = self.among(|member| &member.node);
-        // With fewer than one each, the launcher or the flags have shared them out already.
-        if gpus.len() >= processes {
-            gpus = gpus[gpus.len() * index / processes..gpus.len() * (index + 1) / processes].to_vec();
-        }
+        let (pool, each) = match request.gpus {
+            // As in nccl-tests, a count is for each process.
+            Gpus::Count(count) => {
+                (choose(&Gpus::Count(count.saturating_mul(processes))).or_else(|_| choose(&request.gpus))?, count)
+            }
+            _ => (choose(&request.gpus)?, 1),
+        };
+        // With too few to go round, the launcher or the flags have shared them out already.
+        let share = pool.len() * index / processes..pool.len() * (index + 1) / processes;
+        let gpus = if pool.len() / processes >= each { pool[share].to_vec() } else { pool };
         Ok(Subject::new(ALL.to_owned(), Part::Gpus(gpus)))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
-use linkpulse_core::bench::{Benchmark, Progress, Report, Request, Transfer};
+use linkpulse_core::bench::{Benchmark, Group, Progress, Report, Request, Transfer};
 use linkpulse_core::{Collective, Imports, Status, Workers};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -27,7 +27,11 @@ pub fn run(config: Config, workers: &Workers, arguments: Bench) -> anyhow::Resul
     let benchmark = Benchmark::new(workers.clone(), config.core.clone(), request.clone())?;
     if on_gpus(&arguments).is_some_and(|(_, flags)| flags.env_only) {
         let export = |(name, value): (String, String)| format!("export {name}='{}'", value.replace('\'', r"'\''"));
-        print(&benchmark.variables()?.into_iter().map(export).collect::<Vec<_>>().join("\n"))?;
+        let variables = benchmark.variables()?;
+        let warning = variables.get("NCCL_P2P_DISABLE").filter(|is_off| *is_off == "1");
+        let warning =
+            warning.map(|_| "# For one node: this turns NVLink off. For a job across nodes, add --nnodes.".to_owned());
+        print(&warning.into_iter().chain(variables.into_iter().map(export)).collect::<Vec<_>>().join("\n"))?;
         return Ok(ExitCode::SUCCESS);
     }
     if flags.dry_run {
@@ -85,7 +89,11 @@ fn request(arguments: &Bench) -> anyhow::Result<(Request, &Sweep)> {
             let mut request = Request::new(Transfer::Collective(collective));
             (request.duration, request.gpus) = (flags.time, flags.gpus.clone());
             (request.network, request.preset) = (flags.network, flags.optimization_level);
-            request.group = launcher::group(&flags.placement, |name| std::env::var(name).ok())?;
+            request.group = match flags.placement.nnodes.filter(|_| flags.env_only) {
+                // The variables are the same on every node.
+                Some(nodes) => (nodes > 1).then(|| Group::new(nodes, 0, "", 0)),
+                None => launcher::group(&flags.placement, |name| std::env::var(name).ok())?,
+            };
             (request, &flags.sweep)
         }
     };
