@@ -1,4 +1,4 @@
-.PHONY: run build image demo dashboards test test-lab lint bench-baseline bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
+.PHONY: run build image image-rocm demo dashboards test test-lab lint bench-baseline bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
 
 PYTHON = target/tools/python/bin
 IMAGE ?= linkpulse:0.1.0
@@ -15,6 +15,9 @@ build: build-tools
 image: build
 	$(ENGINE) build --file helm/Containerfile --tag $(IMAGE) $(ARGS) .
 
+image-rocm: build
+	$(ENGINE) build --file helm/Containerfile.rocm --tag $(IMAGE)-rocm $(ARGS) .
+
 ## A simulated node loses some NVLinks, and a real Prometheus alerts.
 demo: build-tools monitoring-tools
 	cargo test --workspace --locked --test demo
@@ -30,10 +33,11 @@ test: build-tools monitoring-tools
 IN_GUEST = cargo test --release --locked -p linkpulse --test lab \
 	--config "target.'cfg(all())'.runner = '$(CURDIR)/tests/lab/vm'" -- --test-threads=1
 
-## The chart on a real control plane, the image, a browser; and the release binary on a real kernel in QEMU.
+## The bindings against the vendors' headers; the chart on a real control plane, the image, a browser; and the release binary on a real kernel in QEMU.
 test-lab: build-tools
 	tests/lab/prepare-fleet
-	cargo test --workspace --locked --test e2e -- --ignored --test-threads=1 lab::
+	tests/lab/prepare-headers
+	cargo test --workspace --locked --lib --test e2e -- --ignored --test-threads=1 lab::
 	tests/lab/prepare
 	$(IN_GUEST)
 

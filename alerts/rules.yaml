@@ -113,7 +113,7 @@ groups:
       # The counters go back to boot. The finding says that the event is recent.
       - alert: LinkpulseLinkXid
         expr: |
-          max by (instance, node, device, source, code) (linkpulse_kernel_events_total{class="link", source=~"xid|sxid"})
+          max by (instance, node, device, source, code) (linkpulse_kernel_events_total{class="link", source=~"xid|sxid|amdgpu"})
           and on (instance, device) instance:linkpulse_finding:held{cause=~"nvlink_errors|gpu_lost"}
         labels:
           severity: warning
@@ -394,14 +394,14 @@ groups:
     rules:
       - record: device:linkpulse_nvlink_failed_recoveries:increase30m
         expr: |
-          sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind="recovery_failed"}[30m])) > 0
+          sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind=~"recovery_failed|uncorrected"}[30m])) > 0
 
   - name: linkpulse-nvlink-errors
     rules:
       # `for` outlasts the first window, so one burst is not enough.
       - alert: LinkpulseNvlinkErrors
         expr: |
-          sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind=~"crc|replay|packet|symbol"}[10m])) > 100
+          sum by (instance, node, device) (increase(linkpulse_gpu_nvlink_errors_total{kind=~"crc|replay|packet|symbol|corrected"}[10m])) > 100
           or device:linkpulse_nvlink_failed_recoveries:increase30m
         for: 15m
         labels:

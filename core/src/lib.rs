@@ -56,9 +56,10 @@ pub use model::settings::{self, Settings};
 pub use model::{
     AdapterKind, Allocation, Cause, Collective, Conditions, Difference, DriftKind, EventClass, EventSource,
     ExpectedPath, Fabric, Finding, Gid, GpuCondition, GpuInfo, GpuLinks, Hop, Host, InPlace, Iommu, KernelEvent, Knem,
-    Level, LinkLayer, LinkState, Measure, NicInfo, NodeInfo, NvLink, Outcome, Pause, PciDevice, PcieErrors, PcieLink,
-    PortInfo, Probe, ProbeReport, ProbeStatus, RdmaPort, Reading, Reason, Row, Run, Sample, Snapshot, Spread, Status,
-    Storage, TargetReport, TargetStatus, Throttle, Timestamp, Topology, Transport, Unit, Verdict,
+    Level, LinkLayer, LinkState, Measure, NicInfo, NodeInfo, NvLink, NvshmemInfo, OmniperfInfo, Outcome, Pause,
+    PciDevice, PcieErrors, PcieLink, PortInfo, Probe, ProbeReport, ProbeStatus, RdmaPort, Reading, Reason, Row, Run,
+    Sample, Snapshot, Spread, Status, Storage, TargetReport, TargetStatus, Throttle, Timestamp, Topology, Transport,
+    Unit, Vendor, Verdict,
 };
 pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, bench, doctor, inventory, run_probe};
 pub use prometheus;

@@ -24,6 +24,9 @@ fn open(path: &Path) -> std::io::Result<Box<dyn Read>> {
 
 /// Hands over a benchmark's runs as they are read. A log without any is an error.
 pub fn each_run(path: &Path, mut take: impl FnMut(Run) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    if path.is_dir() || path.ends_with("roofline.csv") || path.ends_with("sysinfo.csv") {
+        return omniperf(path)?.into_iter().try_for_each(take);
+    }
     let cannot_read = || format!("cannot read {}", path.display());
     let mut runs = Runs::new(BufReader::with_capacity(64 << 10, open(path).with_context(cannot_read)?)).peekable();
     ensure!(
@@ -32,6 +35,28 @@ pub fn each_run(path: &Path, mut take: impl FnMut(Run) -> anyhow::Result<()>) ->
         path.display()
     );
     runs.try_for_each(|run| take(run.with_context(cannot_read)?))
+}
+
+/// `path` is one of the two files, their folder, or the workload's, which has one folder for its kind of GPU.
+fn omniperf(path: &Path) -> anyhow::Result<Vec<Run>> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let given = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+    let has_files = |folder: &std::path::PathBuf| folder.join("sysinfo.csv").is_file();
+    let inner =
+        || given.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(has_files).collect();
+    let folders: Vec<_> = Some(given.to_owned()).filter(has_files).map_or_else(inner, |folder| vec![folder]);
+    let [folder] = &folders[..] else {
+        anyhow::bail!("{} holds {} of Omniperf's sysinfo.csv; name the folder of one", given.display(), folders.len());
+    };
+    let roofline = folder.join("roofline.csv");
+    ensure!(
+        roofline.exists(),
+        "{} has no roofline.csv, so no measured bandwidth; profile without --no-roof",
+        folder.display()
+    );
+    let runs =
+        Run::from_omniperf(&read_text(&folder.join("sysinfo.csv"), MAX_BYTES)?, &read_text(&roofline, MAX_BYTES)?);
+    runs.map_err(|error| anyhow::anyhow!("{}: {error}", folder.display()))
 }
 
 /// Reads a topology or a reference, and names the file in any error.

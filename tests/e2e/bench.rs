@@ -107,7 +107,7 @@ fn a_busy_gpu_is_refused_unopened_unless_forced() {
 
 #[test]
 fn it_gives_way_to_a_job_and_ends_cleanly_at_ctrl_c() {
-    for (is_job, code, message) in [(true, 2, "has started CUDA"), (false, 130, "interrupted")] {
+    for (is_job, code, message) in [(true, 2, "has started its runtime"), (false, 130, "interrupted")] {
         let mut node = stalling("allreduce");
         let mut command = node.command(LINKPULSE);
         let mut process = Process(

@@ -15,11 +15,13 @@ pub fn full_scrape() -> String {
         scenario.add_adapters();
         scenario.adapters[0].counters.insert("counters/link_downed".into(), 255);
     });
+    node.install_nvshmem();
     node.log(0, "NVRM: Xid (PCI:0000:1a:00): 13, Graphics Exception");
     linkpulse_sim::knem::submit(&node.path("dev/knem"), 0);
     node.set("baseline.samples", 1);
     let exporter = Exporter::start(&node);
     exporter.wait_for_more_runs("host_copy", "ok", 1);
+    exporter.wait_for_more_runs("nvshmem", "ok", 1);
     exporter.wait_for_more_runs("rdma_ports", "ok", 1);
     exporter.wait_for_more_runs("knem", "ok", 1);
     exporter.wait_for_more_runs("gpu_links", "ok", 1);
@@ -30,7 +32,13 @@ pub fn full_scrape() -> String {
     exporter.wait_for_metric(r#"topology_change_timestamp_seconds{kind="software"}"#);
     exporter.wait_for_metric(r#"topology_drift{device="mlx5_0",kind="iommu"}"#);
     exporter.wait_for_value(r#"wrong_data{probe="allreduce",target="all"}"#, 1.0);
-    exporter.get("/metrics").text()
+
+    let amd = hurried_as(Scenario::mi300x(), &["gpu_links"]);
+    let of_amd = Exporter::start(&amd);
+    of_amd.wait_for_more_runs("gpu_links", "ok", 1);
+    let of_amd = of_amd.get("/metrics").text();
+    let only_amd = of_amd.split_inclusive('\n').filter(|line| line.contains("linkpulse_gpu_ras_errors"));
+    exporter.get("/metrics").text() + &only_amd.collect::<String>()
 }
 
 /// Each metric's help, type and label names. `UPDATE_GOLDEN=1 cargo test golden` rewrites the file.

@@ -3,6 +3,7 @@
 
 mod across_nodes;
 mod alerting;
+mod amd;
 mod baselines;
 mod bench;
 mod dashboards;
@@ -17,11 +18,13 @@ mod imports;
 mod knem;
 mod kubelet;
 mod lab;
+mod nvshmem;
 mod pauses;
 mod probes;
 mod rdma;
 mod state;
 mod support;
 mod topology;
+mod vendors;
 mod workers;
 mod yielding;

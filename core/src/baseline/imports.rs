@@ -34,6 +34,8 @@ pub struct Imported {
     /// What is judged, and the median of the runs in its base unit.
     pub reading: Option<(Measure, f64)>,
     size_bytes: u64,
+    /// Equal for the devices of one node, where a tool measures each.
+    class: Option<String>,
     terms: Terms,
 }
 
@@ -91,7 +93,7 @@ impl Imports {
         }
         let judged = judged(run).filter(|_| matches!(run.reason, Reason::Measured | Reason::WrongData));
         let mut target = self.family(run);
-        target.extend(judged.map(|(size, ..)| format!("/{}", spell_size(size))));
+        target.extend(judged.filter(|(size, ..)| *size > 0).map(|(size, ..)| format!("/{}", spell_size(size))));
         if self.series.len() >= MAX_SERIES && !self.series.contains_key(&target) {
             return Err(format!("one import can have at most {MAX_SERIES} series"));
         }
@@ -105,6 +107,7 @@ impl Imports {
             detail: why.detail,
             reading: judged.filter(|_| why.reason == Reason::Measured).map(|(_, measure, value)| (measure, value)),
             size_bytes: judged.map_or(0, |(size, ..)| size),
+            class: run.test.clone().filter(|_| run.tool == "omniperf"),
             terms: Terms::of(run),
         };
         let (known, values) = self.series.entry(target).or_insert_with(|| (new.clone(), Vec::new()));
@@ -176,6 +179,8 @@ impl Ledger {
             if targets.is_empty() {
                 targets.push(series.target.clone());
             }
+            let alike = imported.iter().filter(|other| series.class.is_some() && other.class == series.class);
+            let siblings: Vec<_> = alike.filter_map(|other| Some(other.reading?.1)).collect();
             if !has_died {
                 let has_ended = |record: &TargetRecord| record.has_samples() || record.wrong_data.is_some();
                 records.retain(|target, record| has_ended(record) || !could_be(target, &series.target));
@@ -188,7 +193,7 @@ impl Ledger {
                 if !has_died || !record.has_samples() {
                     record.imported = Some((series.terms, at));
                 }
-                record.record(Probe::Import, &report, at, rules, |_| Vec::new());
+                record.record(Probe::Import, &report, at, rules, |_| siblings.clone());
             }
         }
         if records.len() > known.max(rules.max_imports as usize) {

@@ -72,7 +72,9 @@ pub(crate) fn finding(cause: Cause, probe: Probe, device: &str, first_seen: Time
 /// The probes that can tell which part is behind a confirmed drop of this one.
 pub(crate) fn follow_ups(probe: Probe) -> &'static [Probe] {
     match probe {
-        Probe::Allreduce | Probe::PeerCopy => &[Probe::Topology, Probe::GpuLinks, Probe::Pcie, Probe::PeerCopy],
+        Probe::Allreduce | Probe::PeerCopy | Probe::Nvshmem => {
+            &[Probe::Topology, Probe::GpuLinks, Probe::Pcie, Probe::PeerCopy]
+        }
         Probe::Pcie => &[Probe::Topology, Probe::RdmaLoopback],
         Probe::RdmaLoopback => &[Probe::Topology, Probe::Pcie],
         _ => &[],

@@ -56,14 +56,22 @@ impl Sights {
         let mut risen = Vec::new();
         for gpu in gpus {
             let failures = |gpu: &GpuLinks| {
-                gpu.nvlink_errors.get("recovery_failed").or(gpu.nvlink_errors.get("recovery")).copied()
+                ["recovery_failed", "recovery", "uncorrected"]
+                    .into_iter()
+                    .find_map(|kind| gpu.nvlink_errors.get(kind))
+                    .copied()
             };
             if self
                 .gpu_links
                 .iter()
                 .any(|old| old.device == gpu.device && failures(old).is_some() && failures(gpu) > failures(old))
             {
-                risen.push((Cause::NvlinkErrors, Level::Warning, &gpu.device, "an NVLink has had to be retrained"));
+                risen.push((
+                    Cause::NvlinkErrors,
+                    Level::Warning,
+                    &gpu.device,
+                    "a link has failed, or has had to be retrained",
+                ));
             }
         }
         for errors in pcie.iter().filter(|_| !self.pcie_errors.is_empty()) {

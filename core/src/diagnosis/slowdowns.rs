@@ -27,7 +27,7 @@ pub(super) fn findings(evidence: &Evidence, standing: &[Finding]) -> Vec<Finding
             for track in probe.measures().iter().filter_map(|measure| record.current(*measure)) {
                 let Some((since, last)) = track.degraded_since().zip(track.last.as_ref()) else { continue };
                 let devices = match probe {
-                    Probe::Allreduce => {
+                    Probe::Allreduce | Probe::Nvshmem => {
                         last.setup.hardware.iter().filter_map(|part| Some(part.split_once('=')?.0)).collect()
                     }
                     _ => devices_of(target).collect(),
@@ -93,7 +93,7 @@ impl Symptom<'_> {
     }
 
     fn is_between_gpus(&self) -> bool {
-        matches!(self.probe, Probe::Allreduce | Probe::PeerCopy)
+        matches!(self.probe, Probe::Allreduce | Probe::PeerCopy | Probe::Nvshmem)
     }
 
     fn crosses_pcie(&self) -> bool {
@@ -102,9 +102,11 @@ impl Symptom<'_> {
                 topology.gpus.iter().filter(|gpu| self.devices.contains(&gpu.device())).map(|gpu| &gpu.label).collect();
             let cell = |a, b| topology.matrix.get(a).and_then(|row: &std::collections::BTreeMap<_, String>| row.get(b));
             labels.len() > 1
-                && labels
-                    .iter()
-                    .all(|a| labels.iter().all(|b| a == b || cell(*a, *b).is_some_and(|cell| cell.starts_with("NV"))))
+                && labels.iter().all(|a| {
+                    labels
+                        .iter()
+                        .all(|b| a == b || cell(*a, *b).is_some_and(|cell| cell.starts_with("NV") || cell == "XGMI"))
+                })
         });
         !self.is_between_gpus() || !is_all_nvlink || self.last.conditions.transports.contains(&Transport::Shm)
     }
@@ -188,7 +190,11 @@ impl Symptom<'_> {
             return Some((Cause::ReplacementSlower, gpu.device.clone(), "it has been replaced".to_owned()));
         }
         let versions = [
-            ("NCCL", &before.library_version, &now.library_version),
+            (
+                if self.probe == Probe::Nvshmem { "NVSHMEM" } else { "NCCL" },
+                &before.library_version,
+                &now.library_version,
+            ),
             ("the driver", &before.driver_version, &now.driver_version),
         ];
         let upgrade = versions.into_iter().find_map(|(name, was, is)| {
@@ -239,7 +245,7 @@ impl Symptom<'_> {
         let by_host_link =
             || self.devices.iter().find_map(|device| self.slow_on_its_own(device)).filter(|_| self.crosses_pcie());
         match (self.probe, &self.devices[..]) {
-            (Probe::Allreduce | Probe::PeerCopy, _) => by_host_link().or_else(|| self.common_end_of_slow_pairs()),
+            _ if self.is_between_gpus() => by_host_link().or_else(|| self.common_end_of_slow_pairs()),
             (Probe::RdmaLoopback, [from, _]) => by_host_link().or_else(|| {
                 let (_, normal) = self.low_and_normal(Probe::RdmaLoopback);
                 let ends_are_fine = self.target.split("->").all(|end| is_address(end) || normal.contains(&end));

@@ -96,7 +96,8 @@ fn of_event(evidence: &Evidence, event: &KernelEvent) -> Option<Finding> {
     });
     let cause = match (event.source, event.class) {
         (EventSource::Xid, EventClass::Link) if event.code == "79" => Cause::GpuLost,
-        (EventSource::Xid | EventSource::Sxid, EventClass::Link) => Cause::NvlinkErrors,
+        (EventSource::Amdgpu, EventClass::Link) if event.code == "lost" => Cause::GpuLost,
+        (EventSource::Xid | EventSource::Sxid | EventSource::Amdgpu, EventClass::Link) => Cause::NvlinkErrors,
         // Ports that were never cabled say so at every boot, and disks have PCIe errors too.
         _ if event.code == "cable_unplugged" || !is_watched => return None,
         (EventSource::Aer, EventClass::Link) => Cause::PcieErrors,
@@ -132,6 +133,11 @@ pub(super) fn oddities(topology: &Topology) -> Vec<Oddity> {
         // Behind switches every GPU has every link wired. Bridges can be fitted to some GPUs only.
         let siblings = topology.gpus.iter().filter(|other| other.model == gpu.model);
         let usual = siblings.map(|other| other.links_to(SWITCH)).max().unwrap_or(0);
+        // Where most of a hive are joined to all the others, all are meant to be.
+        let hive: Vec<_> = topology.gpus.iter().filter(|other| gpu.hive.is_some() && other.hive == gpu.hive).collect();
+        let joined_to_all = hive.iter().filter(|other| other.links_up() == Some(hive.len() - 1)).count();
+        let usual = if 2 * joined_to_all > hive.len() { hive.len() - 1 } else { usual };
+        let links = if hive.is_empty() { "NVLinks" } else { "xGMI links" };
         match (gpu.fabric, gpu.links_up()) {
             (Some(Fabric::Failed), _) => {
                 note(Cause::FabricFault, Level::Fault, gpu.device(), "it failed to join the NVLink fabric".to_owned())
@@ -141,7 +147,7 @@ pub(super) fn oddities(topology: &Topology) -> Vec<Oddity> {
                 Cause::NvlinkDown,
                 Level::Fault,
                 gpu.device(),
-                format!("{up} of its NVLinks are up, and {usual} of its siblings'"),
+                format!("{up} of its {links} are up, and {usual} of its siblings'"),
             ),
             _ => {}
         }

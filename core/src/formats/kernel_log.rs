@@ -19,7 +19,7 @@ pub(crate) fn stamp(line: &str) -> Option<(u64, f64)> {
 
 /// One event can fill several lines; only one of them yields it.
 pub(crate) fn event(line: &str) -> Option<Event> {
-    xid(line).or_else(|| sxid(line)).or_else(|| aer(line)).or_else(|| mlx5(line))
+    xid(line).or_else(|| sxid(line)).or_else(|| aer(line)).or_else(|| mlx5(line)).or_else(|| amdgpu(line))
 }
 
 /// The address, number and rest of `… (PCI:0000:91:00): 79, …`.
@@ -78,6 +78,22 @@ fn mlx5(line: &str) -> Option<Event> {
     Some(Event { source: EventSource::Mlx5, device: last_address(address)?, code: (*code).to_owned(), class: *class })
 }
 
+fn amdgpu(line: &str) -> Option<Event> {
+    const KINDS: [(&str, &str, EventClass); 8] = [
+        ("uncorrectable hardware errors detected in xgmi", "xgmi_uncorrectable", EventClass::Link),
+        ("correctable hardware errors detected in xgmi", "xgmi_correctable", EventClass::Corrected),
+        ("uncorrectable hardware error(", "uncorrectable", EventClass::Device),
+        ("Accelerator Check Architecture events", "machine_check", EventClass::Device),
+        ("GPU reset begin", "reset", EventClass::Device),
+        ("device lost from bus", "lost", EventClass::Link),
+        ("timeout, signaled seq", "ring_timeout", EventClass::Application),
+        ("page fault (src_id", "page_fault", EventClass::Application),
+    ];
+    let (address, message) = line.split_once("amdgpu ")?.1.split_once(' ')?;
+    let (_, code, class) = KINDS.iter().find(|(words, ..)| message.contains(words))?;
+    Some(Event { source: EventSource::Amdgpu, device: last_address(address)?, code: (*code).to_owned(), class: *class })
+}
+
 fn last_address(text: &str) -> Option<String> {
     text.split_whitespace()
         .rev()
@@ -103,6 +119,14 @@ mod tests {
             ("[Mon Jan  1 00:00:00 2024] NVRM: Xid (0000:3b:00): 13, Graphics", "xid 0000:3b:00.0 13 application"),
             ("NVRM: Xid (PCI:0009:01:00): 145, name=a::b, RLW Nonfatal XC0", "xid 0009:01:00.0 145 corrected"),
             ("[1.5] NVRM: Xid (PCI:0009:01:00): 149, NETIR  Fatal   XC0", "xid 0009:01:00.0 149 link"),
+            (
+                "amdgpu 0000:0c:00.0: {2}uncorrectable hardware error(X) detected!",
+                "amdgpu 0000:0c:00.0 uncorrectable device",
+            ),
+            (
+                "amdgpu 0000:0c:00.0: amdgpu: 3 uncorrectable hardware errors detected in xgmi_wafl block",
+                "amdgpu 0000:0c:00.0 xgmi_uncorrectable link",
+            ),
             ("NVRM: Xid (PCI:0000:01:00): 119, Timeout", "xid 0000:01:00.0 119 device"),
             (
                 "nvidia-nvswitch3: SXid (PCI:0000:07:00.0): 12028, Non-fatal, Link 3",

@@ -5,6 +5,8 @@ pub(crate) mod kernel_log;
 pub(crate) mod knem;
 pub(crate) mod nccl_conf;
 pub(crate) mod nccl_log;
+mod omniperf;
 mod topo;
+mod topo_amd;
 mod topo_matrix;
 mod topo_xml;

@@ -6,7 +6,7 @@ use crate::model::text;
 pub(crate) fn settings(file: &str) -> impl Iterator<Item = (String, String)> {
     let pairs = file.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
     pairs
-        .filter(|(name, _)| name.starts_with("NCCL_"))
+        .filter(|(name, _)| name.starts_with("NCCL_") || name.starts_with("RCCL_"))
         .map(|(name, value)| (text::one_line(name), text::one_line(value)))
 }
 

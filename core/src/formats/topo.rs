@@ -1,11 +1,12 @@
 //! Recognises which kind of topology a text is.
 
-use super::{topo_matrix, topo_xml};
+use super::{topo_amd, topo_matrix, topo_xml};
 use crate::model::{Topology, text};
 use crate::topology::expected_path;
 
 impl Topology {
-    /// Reads our own JSON or a reference file, the output of `nvidia-smi topo -m`, or NCCL's topology XML.
+    /// Reads our own JSON or a reference file, the output of `nvidia-smi topo -m`, `rocm-smi --showtopo` or
+    /// `amd-smi topology`, or the topology XML of NCCL or RCCL.
     ///
     /// Prompts, Markdown, escape codes and any kind of space around them are ignored.
     ///
@@ -14,10 +15,11 @@ impl Topology {
     pub fn parse(pasted: &str) -> Result<Self, String> {
         let pasted = text::without_escape_codes(pasted);
         let unknown = || {
-            Err("this is not linkpulse's JSON, the output of `nvidia-smi topo -m`, or NCCL's topology XML".to_owned())
+            Err("this is not linkpulse's JSON, NCCL's topology XML, or the output of `nvidia-smi topo -m`, `rocm-smi --showtopo` or `amd-smi topology`".to_owned())
         };
         let read = json(&pasted)
             .or_else(|| topo_xml::parse(&pasted))
+            .or_else(|| topo_amd::parse(&pasted))
             .or_else(|| topo_matrix::parse(&pasted))
             .unwrap_or_else(unknown);
         let mut topology = read.map_err(|error| text::one_line(&error))?;
@@ -95,6 +97,19 @@ mod tests {
 
         let worse = from_xml.differences(&Topology::parse(&MATRIX.replace("NV4", "NV3")).unwrap());
         assert_eq!(worse.iter().map(ToString::to_string).collect::<Vec<_>>(), ["the way to GPU1 was NV4 and is NV3"]);
+    }
+
+    #[test]
+    fn amds_tools_give_the_same_matrix() {
+        let rocm_smi = "=== Hops between two GPUs ===\n GPU0 GPU1 GPU2\nGPU0 0 1 2\n=== Link Type between two GPUs ===\n GPU0 GPU1 GPU2\n\
+                        GPU0 0 XGMI PCIE\nGPU1 XGMI 0 PCIE\nGPU2 PCIE PCIE 0\n=== Numa Nodes ===\nGPU[2]\t: (Topology) Numa Node: 1\n";
+        let amd_smi = "LINK TYPE TABLE:\n 0000:0c:00.0 0000:22:00.0 0000:38:00.0\n0000:0c:00.0 SELF XGMI PCIE\n\
+                       0000:22:00.0 XGMI SELF PCIE\n0000:38:00.0 PCIE PCIE SELF\n";
+        let [rocm_smi, amd_smi] = [rocm_smi, amd_smi].map(|pasted| Topology::parse(pasted).unwrap());
+        assert_eq!(rocm_smi.matrix["GPU0"].values().collect::<Vec<_>>(), ["X", "XGMI", "PCIE"]);
+        assert_eq!((rocm_smi.gpus[2].numa_node, amd_smi.gpus[2].device()), (Some(1), "0000:38:00.0"));
+        assert_eq!(rocm_smi.differences(&amd_smi), []);
+        assert!(Topology::parse("LINK TYPE TABLE:\n GPU0 GPU1\nGPU0 0 XGMI\n").unwrap_err().contains("line 4"));
     }
 
     #[test]

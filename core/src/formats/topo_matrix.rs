@@ -15,7 +15,7 @@ pub(super) fn parse(pasted: &str) -> Option<Result<Topology, String>> {
 }
 
 /// Quotation marks of mail and Markdown, and the bars of a table, are not words.
-fn words(line: &str) -> Vec<&str> {
+pub(super) fn words(line: &str) -> Vec<&str> {
     line.split(|c: char| c.is_whitespace() || "|`*".contains(c))
         .filter(|word| !word.chars().all(|c| c == '>'))
         .collect()

@@ -37,7 +37,7 @@ pub(crate) fn enter_claims(survey: &mut Survey, tenancy: &Tenancy) {
     for gpu in gpus {
         let has_opened = |minors: &std::collections::BTreeSet<u32>| gpu.minor.is_none_or(|own| minors.contains(&own));
         if let Some(process) = tenancy.newcomers.iter().find(|process| has_opened(&process.minors)) {
-            let detail = format!("process {} ({}) has started CUDA on it", process.pid, process.name);
+            let detail = format!("process {} ({}) has started its runtime on it", process.pid, process.name);
             claim(&mut gpu.claim, &Reason::GpuBusy.because(detail));
         }
     }

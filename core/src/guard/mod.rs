@@ -102,7 +102,7 @@ pub(crate) fn node_idle(survey: &Survey, rules: &Guard, own: OwnWork) -> Result<
 
 fn openable(gpu: &Gpu) -> Result<(), Obstacle> {
     match &gpu.usage {
-        Ok(usage) if usage.mig => Err(about(gpu, Reason::MigEnabled, "MIG is enabled")),
+        Ok(usage) if usage.mig => Err(about(gpu, Reason::MigEnabled, "it is split, by MIG or a partition mode")),
         Ok(usage) if usage.exclusive => {
             Err(about(gpu, Reason::ExclusiveMode, "in its compute mode a probe could lock a job out"))
         }

@@ -39,7 +39,7 @@ pub(super) fn declare(metrics: &mut Catalogue) {
     metrics.add(
         "kernel_events_total",
         &["source", "device", "code", "class"],
-        "Xid, SXid, AER and mlx5 events in the kernel log since it booted.",
+        "Xid, SXid, AER, mlx5 and amdgpu events in the kernel log since it booted.",
         |snapshot, emit| {
             for event in &snapshot.kernel_events {
                 emit(&[event.source.code(), &event.device, &event.code, event.class.code()], event.count as f64);
@@ -54,14 +54,32 @@ pub(super) fn declare(metrics: &mut Catalogue) {
             }
         });
     };
-    per_gpu("gpu_nvlinks", &["state"], "NVLinks that are up or down. One that is asleep is up.", |gpu, emit| {
-        if let Some((up, down)) = gpu.nvlinks_up.zip(gpu.nvlinks_down).filter(|(up, down)| up + down > 0) {
-            emit(&["up"], up as f64);
-            emit(&["down"], down as f64);
+    per_gpu(
+        "gpu_nvlinks",
+        &["state"],
+        "NVLinks or xGMI peers that are up or down. One that is asleep is up.",
+        |gpu, emit| {
+            if let Some((up, down)) = gpu.nvlinks_up.zip(gpu.nvlinks_down).filter(|(up, down)| up + down > 0) {
+                emit(&["up"], up as f64);
+                emit(&["down"], down as f64);
+            }
+        },
+    );
+    per_gpu(
+        "gpu_nvlink_errors_total",
+        &["kind"],
+        "NVLink or xGMI errors, summed over the GPU's links.",
+        |gpu, emit| {
+            gpu.nvlink_errors.iter().for_each(|(kind, count)| emit(&[kind], *count as f64));
+        },
+    );
+    per_gpu("gpu_ras_errors_total", &["block", "level"], "An AMD GPU's hardware errors.", |gpu, emit| {
+        for (block, counts) in &gpu.ras_errors {
+            ["corrected", "uncorrected"]
+                .into_iter()
+                .zip(counts)
+                .for_each(|(level, count)| emit(&[block, level], *count as f64));
         }
-    });
-    per_gpu("gpu_nvlink_errors_total", &["kind"], "NVLink errors, summed over the GPU's links.", |gpu, emit| {
-        gpu.nvlink_errors.iter().for_each(|(kind, count)| emit(&[kind], *count as f64));
     });
     per_gpu("gpu_pcie_replays_total", &[], "Packets that the GPU has had to send again over PCIe.", |gpu, emit| {
         gpu.pcie_replays.into_iter().for_each(|count| emit(&[], count as f64));

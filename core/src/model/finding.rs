@@ -47,9 +47,9 @@ codes! {
         WrongData,
         /// A GPU has left the bus, or the driver has lost it.
         GpuLost,
-        /// A GPU has fewer NVLinks up than it had, or than its siblings have.
+        /// A GPU has fewer NVLinks or xGMI links up than it had, or than its siblings have.
         NvlinkDown,
-        /// An NVLink or NVSwitch has failed within the last hour.
+        /// An NVLink, NVSwitch or xGMI link has failed within the last hour.
         NvlinkErrors,
         /// The NVSwitch fabric does not work.
         FabricFault,

@@ -36,7 +36,7 @@ pub(crate) use tenancy::{Newcomer, Tenancy};
 pub(crate) use topology::SWITCH;
 pub use topology::{
     Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Gid, GpuInfo, GpuLinks, Host, KernelEvent,
-    NicInfo, NvLink, PcieErrors, PortInfo, Topology,
+    NicInfo, NvLink, NvshmemInfo, OmniperfInfo, PcieErrors, PortInfo, Topology, Vendor,
 };
 pub use units::{Timestamp, Unit};
 

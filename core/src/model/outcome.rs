@@ -28,6 +28,8 @@ codes! {
         NoGpu,
         /// One GPU has no link to another.
         SingleGpu,
+        /// NVSHMEM is not installed, or the GPUs are not NVIDIA's.
+        NoNvshmem,
         /// The node has no RDMA adapter.
         NoAdapter,
         /// The port is not active, and has never been seen to be.
@@ -60,7 +62,7 @@ codes! {
         Paused,
         /// The driver or the scheduler would not say whether the GPU is free.
         GpuStateUnknown,
-        /// The GPU is split into MIG instances.
+        /// The GPU is split into MIG instances, or into AMD's compute partitions.
         MigEnabled,
         /// The GPU's compute mode admits at most one process, so a probe could lock a job out.
         ExclusiveMode,
@@ -117,6 +119,7 @@ impl Reason {
             Measured => Outcome::Ok,
             NoGpu
             | SingleGpu
+            | NoNvshmem
             | NoAdapter
             | PortInactive
             | NoReliableConnections

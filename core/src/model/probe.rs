@@ -4,17 +4,19 @@ codes! {
     /// One way of looking at the node.
     #[non_exhaustive]
     pub enum Probe {
-        /// An NCCL sum over all GPUs.
+        /// An NCCL or RCCL sum over all GPUs.
         Allreduce,
         /// Pinned copies between the host and each GPU.
         Pcie,
         /// Copies from GPU to GPU.
         PeerCopy,
+        /// Puts and barriers between NVSHMEM's processing elements.
+        Nvshmem,
         /// RDMA writes from each port to itself, from host and from GPU memory.
         RdmaLoopback,
         /// Copies between two processes, within a CPU socket and between sockets.
         HostCopy,
-        /// NVLink state and errors, fabric state, PCIe replays and AER counters.
+        /// NVLink and xGMI state and errors, fabric state, PCIe replays and AER counters.
         GpuLinks,
         /// The state, rate and counters of each RDMA port.
         RdmaPorts,
@@ -22,7 +24,7 @@ codes! {
         Knem,
         /// The inventory, compared with the accepted one.
         Topology,
-        /// Xid, SXid, AER and mlx5 events.
+        /// Xid, SXid, AER, mlx5 and amdgpu events.
         KernelLog,
         /// Results that were imported from a benchmark. It is never run.
         Import,
@@ -37,6 +39,7 @@ impl Probe {
             Self::Allreduce => &[BusBandwidth, Latency],
             Self::Pcie => &[HostToDeviceBandwidth, DeviceToHostBandwidth],
             Self::PeerCopy => &[Bandwidth],
+            Self::Nvshmem => &[PutBandwidth, Latency],
             Self::RdmaLoopback => &[WriteBandwidth, Latency],
             Self::HostCopy => &[CmaBandwidth, SharedMemoryBandwidth, KnemBandwidth],
             Self::Import => &[BusBandwidth, Bandwidth, Latency],
@@ -66,7 +69,7 @@ codes! {
     pub enum Measure {
         /// Bus bandwidth as nccl-tests defines it.
         BusBandwidth,
-        /// Time for one operation on a tiny message.
+        /// Time for one operation on a tiny message, or for one barrier.
         Latency,
         /// Copies from pinned host memory to a GPU.
         HostToDeviceBandwidth,
@@ -80,6 +83,8 @@ codes! {
         KnemBandwidth,
         /// RDMA writes of large messages.
         WriteBandwidth,
+        /// One-sided writes from every GPU to the next at once.
+        PutBandwidth,
         /// Copies from one GPU to another, or what an imported benchmark calls so.
         Bandwidth,
     }

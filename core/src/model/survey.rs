@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeInfo, Obstacle, PciPlace, RdmaPort, Reason, text};
+use super::{NodeInfo, Obstacle, PciPlace, RdmaPort, Reason, Vendor, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Survey {
@@ -17,6 +17,7 @@ pub(crate) struct Survey {
     pub module_version: Option<String>,
     /// The module is loaded, and this process's libraries or device files do not fit it.
     pub is_cut_off: bool,
+    pub has_nvshmem: bool,
     pub sockets: Vec<CpuSocket>,
     pub ports: Vec<RdmaPort>,
     /// What holds the node as a whole.
@@ -52,7 +53,7 @@ impl Survey {
                 models.sort();
                 let groups = models.chunk_by(|a, b| a == b);
                 let groups: Vec<_> = groups.map(|same| format!("{}x {}", same.len(), same[0])).collect();
-                (text::slug(&groups.join(" ")), "nvidia")
+                (text::slug(&groups.join(" ")), gpus.first().map_or("none", |gpu| gpu.vendor.code()))
             }
             Err(obstacle) if obstacle.reason == Reason::NoGpu => ("no_gpu".to_owned(), "none"),
             _ => return None,
@@ -72,7 +73,8 @@ pub(crate) struct Gpu {
     /// Empty, like the model, for a GPU that does not answer.
     pub uuid: String,
     pub model: String,
-    /// NVML's index, and the `N` of `/dev/nvidiaN`.
+    pub vendor: Vendor,
+    /// The driver's index, and the `N` of `/dev/nvidiaN` or `/dev/dri/renderDN`.
     pub index: Option<u32>,
     pub minor: Option<u32>,
     pub pci: Option<PciPlace>,
@@ -90,7 +92,18 @@ impl Gpu {
 
     pub fn idle(address: String, uuid: String, model: String) -> Self {
         let usage = Ok(GpuUsage::default());
-        Self { address, uuid, model, index: None, minor: None, pci: None, usage, claim: None, lent_by: None }
+        Self {
+            address,
+            uuid,
+            model,
+            vendor: Vendor::Nvidia,
+            index: None,
+            minor: None,
+            pci: None,
+            usage,
+            claim: None,
+            lent_by: None,
+        }
     }
 
     /// Schedulers differ in whether a number is an index or a minor number, so it stands for both.
@@ -206,6 +219,7 @@ impl Survey {
             is_cut_off: false,
             claim: None,
             gpus_passed_on: Vec::new(),
+            has_nvshmem: false,
             sockets: Vec::new(),
             ports: Vec::new(),
         }

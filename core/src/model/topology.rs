@@ -28,7 +28,7 @@ records! {
         pub nics: Vec<NicInfo>,
         /// The NVSwitches that are on the PCI bus.
         pub nvswitches: Vec<PciDevice>,
-        /// From label to label: `X`, `NV18`, `PIX`, `PXB`, `PHB`, `NODE` or `SYS`.
+        /// From label to label: `X`, `NV18`, `XGMI`, `PIX`, `PXB`, `PHB`, `NODE` or `SYS`.
         pub matrix: BTreeMap<String, BTreeMap<String, String>>,
         /// The way that NCCL should take between the GPUs.
         pub expected: Option<ExpectedPath>,
@@ -44,6 +44,8 @@ records! {
     pub struct GpuInfo {
         /// Its name in the matrix, such as `GPU0`. It is not an identity.
         pub label: String,
+        /// Who made it.
+        pub vendor: Option<Vendor>,
         /// Its place on the bus.
         pub pci: Option<PciDevice>,
         /// Its NUMA node.
@@ -60,7 +62,7 @@ records! {
         pub firmware: Option<String>,
         /// Whether the driver stays loaded while nothing uses the GPU.
         pub persistence: Option<bool>,
-        /// Its NVLinks; empty on a GPU that has none.
+        /// Its NVLinks, or one xGMI link for each peer; empty on a GPU that has none.
         pub nvlinks: Option<Vec<NvLink>>,
         /// One way, for each link.
         pub nvlink_bytes_per_second: Option<f64>,
@@ -68,6 +70,12 @@ records! {
         pub fabric: Option<Fabric>,
         /// Whether it can reach each other GPU's memory, by address.
         pub peer_access: BTreeMap<String, bool>,
+        /// AMD's name of its instruction set, such as `gfx942`.
+        pub architecture: Option<String>,
+        /// Equal for AMD GPUs that xGMI joins.
+        pub hive: Option<String>,
+        /// As how many devices an AMD GPU shows itself.
+        pub partitions: Option<u32>,
     }
 
     /// One NVLink of a GPU.
@@ -148,6 +156,42 @@ records! {
         pub interfaces: Vec<String>,
         /// The knem module, without its counters, where it is loaded.
         pub knem: Option<Knem>,
+        /// Only `doctor` looks for it.
+        pub nvshmem: Option<NvshmemInfo>,
+        /// Only `doctor` looks for it, on a node with AMD GPUs.
+        pub omniperf: Option<OmniperfInfo>,
+    }
+
+    /// An installation of NVSHMEM.
+    pub struct NvshmemInfo {
+        /// The host library.
+        pub path: String,
+        /// The setting, `NVSHMEM_HOME` or the loader's path.
+        pub found_by: String,
+        /// Its version; `None` if it cannot be loaded.
+        pub version: Option<String>,
+        /// Why it cannot.
+        pub error: Option<String>,
+        /// The CUDA that it was built with.
+        pub cuda: Option<String>,
+        /// The plugins beside it, such as `bootstrap_uid` and `transport_ibgda`.
+        pub plugins: Vec<String>,
+        /// Whether the driver lets a GPU ring an adapter's doorbell.
+        pub maps_peers: Option<bool>,
+        /// Whether GDRCopy's module is loaded, by which the CPU can ring it instead.
+        pub has_gdrcopy: bool,
+    }
+
+    /// What Omniperf, now rocprofiler-compute, would find here.
+    pub struct OmniperfInfo {
+        /// The version of ROCm.
+        pub rocm: Option<String>,
+        /// The program.
+        pub path: Option<String>,
+        /// What `python3` lacks of its requirements; `None` if that could not be asked.
+        pub missing_packages: Option<Vec<String>>,
+        /// Which of `rocprof`, `rocprofv2` and `rocprofv3` are there.
+        pub profilers: Vec<String>,
     }
 
     /// The way that NCCL should take between a node's GPUs.
@@ -170,6 +214,8 @@ records! {
         pub nvlinks_down: Option<usize>,
         /// Errors by kind, summed over its links.
         pub nvlink_errors: BTreeMap<String, u64>,
+        /// An AMD GPU's corrected and uncorrected errors, by block.
+        pub ras_errors: BTreeMap<String, [u64; 2]>,
         /// Packets that it has had to send again over PCIe.
         pub pcie_replays: Option<u64>,
         /// Its standing with the fabric manager.
@@ -186,6 +232,17 @@ records! {
         pub nonfatal: u64,
         /// Errors that needed a reset of the link.
         pub fatal: u64,
+    }
+}
+
+codes! {
+    /// A maker of GPUs.
+    #[non_exhaustive]
+    pub enum Vendor {
+        /// CUDA, NCCL and NVLink.
+        Nvidia,
+        /// HIP, RCCL and xGMI.
+        Amd,
     }
 }
 
@@ -234,6 +291,8 @@ codes! {
         Aer,
         /// The ConnectX driver.
         Mlx5,
+        /// AMD's GPU driver.
+        Amdgpu,
     }
 }
 
@@ -342,6 +401,10 @@ impl Topology {
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = (&str, &PciDevice)> {
         let gpus = self.gpus.iter().filter_map(|gpu| Some((gpu.device(), gpu.pci.as_ref()?)));
         gpus.chain(self.nics.iter().filter_map(|nic| Some((nic.device(), nic.pci.as_ref()?))))
+    }
+
+    pub(crate) fn is_amd(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.vendor == Some(Vendor::Amd))
     }
 
     pub(crate) fn has_nvswitch(&self) -> bool {

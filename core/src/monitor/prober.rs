@@ -7,7 +7,9 @@ use super::lookout;
 use super::schedule::Order;
 use super::tenants::Tenants;
 use crate::model::settings::Settings;
-use crate::model::{ALL, Obstacle, Outcome, Probe, ProbeReport, Reason, Seen, Subject, Survey, TargetReport};
+use crate::model::{
+    ALL, Gpu, Obstacle, Outcome, Probe, ProbeReport, Reason, Seen, Subject, Survey, TargetReport, Vendor,
+};
 use crate::store::{Lease, Lock, Purpose, StateDir};
 use crate::worker::{Interrupt, Workers};
 use crate::{guard, probes};
@@ -161,7 +163,7 @@ impl Round<'_> {
         let opened = subjects[..results.len()].iter().flat_map(Subject::gpus);
         self.prober.left_at.extend(opened.map(|gpu| (gpu.address.clone(), Instant::now())));
 
-        self.look();
+        self.look_once_released(&subjects[..results.len()]);
         let reported = results.len();
         for (subject, result) in subjects.iter().zip(results) {
             let survey = self.survey();
@@ -217,6 +219,22 @@ impl Round<'_> {
             survey.expect_gpus(&self.expected_gpus);
             tenants.refresh_allocations();
             guard::enter_claims(survey, &tenants.tenancy());
+        }
+    }
+
+    /// KFD goes on listing a process for a moment after it has been reaped.
+    fn look_once_released(&mut self, measured: &[Subject]) {
+        let started = Instant::now();
+        let was_ours = |gpu: &Gpu| measured.iter().flat_map(Subject::gpus).any(|ours| ours.address == gpu.address);
+        let lingers = |gpu: &Gpu| {
+            gpu.vendor == Vendor::Amd && was_ours(gpu) && gpu.usage.as_ref().is_ok_and(|usage| usage.processes > 0)
+        };
+        self.look();
+        while started.elapsed() < UTILISATION_LINGERS
+            && self.survey().is_ok_and(|survey| survey.gpus.iter().flatten().any(lingers))
+            && self.prober.interrupt.sleep(SETTLING_STEP).is_ok()
+        {
+            self.look();
         }
     }
 

@@ -1,26 +1,25 @@
-//! `gpu_links`: NVLink state and errors, fabric state, PCIe replays and AER counters. It runs in a worker.
+//! `gpu_links`: NVLink and xGMI state and errors, fabric state, PCIe replays and AER counters. It runs in a worker.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::driver::{self, Driver};
 use super::pci;
 use super::rdma::adapters;
 use crate::model::settings::Settings;
 use crate::model::{Obstacle, PcieErrors, Reason, Seen};
-use crate::sys::nvml::Nvml;
 use crate::sys::sysfs;
 
 /// Sends the AER counters first, since a sick GPU can hang the driver.
 pub(super) fn observe(settings: &Settings, mut send: impl FnMut(Seen)) -> Result<(), Obstacle> {
-    let root = &settings.path.sysfs;
-    let addresses = pci::gpus(root);
+    let (vendor, addresses) = driver::on_bus(settings);
     let pcie = aer_counters(settings, &addresses);
     send(Seen::Links(Vec::new(), pcie.clone()));
     if addresses.is_empty() {
         return if pcie.is_empty() { Err(Reason::NoGpu.because("no GPU on the PCI bus")) } else { Ok(()) };
     }
-    let nvml = Nvml::load(&settings.libraries.nvml)?;
-    send(Seen::Links(addresses.iter().filter_map(|address| nvml.link_counters(address)).collect(), pcie));
+    let driver = Driver::load(settings, vendor)?;
+    send(Seen::Links(addresses.iter().filter_map(|address| driver.link_counters(address)).collect(), pcie));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Finds the processes that have started CUDA, from their open device files.
+//! Finds the processes that have started CUDA or HIP, from their open device files.
 //!
 //! Only links and small files of procfs are read. `maps` and `cmdline` would wait for a process that
 //! is stuck in the driver.
@@ -22,7 +22,7 @@ const NAME_BYTES: usize = 15;
 pub(crate) struct Holder {
     pub name: String,
     pub age: Duration,
-    /// How many times it has each `/dev/nvidiaN` open, by `N`.
+    /// How many times it has each `/dev/nvidiaN` or `/dev/dri/renderDN` open, by `N`.
     pub files: BTreeMap<u32, usize>,
     /// One of those descriptors.
     witness: PathBuf,
@@ -44,13 +44,22 @@ pub(crate) fn scan(settings: &Settings) -> BTreeMap<u32, Holder> {
 fn holder(settings: &Settings, pid: u32) -> Option<Holder> {
     let process = settings.path.procfs.join(pid.to_string());
     let (mut files, mut witness) = (BTreeMap::<u32, usize>::new(), None);
+    let (mut renderers, mut has_kfd) = (BTreeMap::new(), false);
     for descriptor in fs::read_dir(process.join("fd")).ok()?.flatten().map(|entry| entry.path()) {
-        if let Some(minor) = fs::read_link(&descriptor).ok().and_then(|file| gpu_minor(&file, &settings.path)) {
-            *files.entry(minor).or_default() += 1;
+        let Ok(file) = fs::read_link(&descriptor) else { continue };
+        let name = device_name(&file, &settings.path).unwrap_or_default();
+        let minor = |prefix| name.strip_prefix(prefix)?.parse::<u32>().ok();
+        has_kfd |= name == "kfd";
+        if let Some((counts, minor)) =
+            minor("nvidia").map(|it| (&mut files, it)).or(minor("dri/renderD").map(|it| (&mut renderers, it)))
+        {
+            *counts.entry(minor).or_default() += 1;
             witness.get_or_insert(descriptor);
         }
     }
     files.retain(|_, count| *count >= FILES_OF_CUDA);
+    // Without KFD, a render node is open for graphics or for a monitor.
+    files.extend(renderers.into_iter().filter(|_| has_kfd));
     let witness = witness.filter(|_| !files.is_empty())?;
 
     let (name, started) = parse_stat(&sysfs::text(process.join("stat"))?)?;
@@ -64,9 +73,8 @@ fn holder(settings: &Settings, pid: u32) -> Option<Holder> {
 }
 
 /// A link shows the path as its own process sees it, which is under `/dev` wherever ours is.
-fn gpu_minor(file: &Path, paths: &Paths) -> Option<u32> {
-    let name = file.strip_prefix("/dev").or_else(|_| file.strip_prefix(&paths.dev)).ok()?;
-    name.to_str()?.strip_prefix("nvidia")?.parse().ok()
+fn device_name<'a>(file: &'a Path, paths: &Paths) -> Option<&'a str> {
+    file.strip_prefix("/dev").or_else(|_| file.strip_prefix(&paths.dev)).ok()?.to_str()
 }
 
 /// The name, which may itself hold spaces and brackets, and the start in clock ticks since boot.
@@ -86,9 +94,23 @@ mod tests {
     }
 
     #[test]
-    fn only_a_gpus_own_file_counts() {
-        let minor = |file: &str| gpu_minor(Path::new(file), &Paths { dev: "/host/dev".into(), ..Paths::default() });
-        assert_eq!(["/dev/nvidia12", "/host/dev/nvidia0"].map(minor), [Some(12), Some(0)]);
-        assert_eq!(["/dev/nvidiactl", "/dev/nvidia-uvm", "/tmp/nvidia0", "/dev/shm/nvidia0"].map(minor), [None; 4]);
+    fn only_a_runtimes_files_make_a_holder() {
+        let minors = |files: &[&str]| {
+            let procfs = tempfile::tempdir().unwrap();
+            fs::create_dir_all(procfs.path().join("7/fd")).unwrap();
+            fs::write(procfs.path().join("7/stat"), format!("7 (job) S{}", " 1".repeat(20))).unwrap();
+            for (descriptor, file) in files.iter().enumerate() {
+                std::os::unix::fs::symlink(file, procfs.path().join(format!("7/fd/{descriptor}"))).unwrap();
+            }
+            let path = Paths { dev: "/host/dev".into(), procfs: procfs.path().into(), ..Paths::default() };
+            scan(&Settings { path, ..Settings::default() })
+                .into_values()
+                .flat_map(|it| it.files.into_keys())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(minors(&["/dev/nvidia12", "/host/dev/nvidia0"].repeat(4)), [0, 12]);
+        assert_eq!(minors(&["/dev/kfd", "/dev/dri/renderD136"]), [136]);
+        let others = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/tmp/nvidia0", "/dev/shm/nvidia0", "/dev/dri/renderD128"];
+        assert_eq!(minors(&others.repeat(4)), [0; 0]);
     }
 }

@@ -110,7 +110,7 @@ struct Receiver {
 impl Receiver {
     fn start(task: SenderTask) -> io::Result<Self> {
         let (pattern, words, device) = (task.pattern, task.words, task.knem.clone());
-        let mut sender = Peer::start(&Task::HostCopySender(task))?;
+        let mut sender = Peer::start(&Task::HostCopySender(task), |_| {})?;
         let (source_address, cookie): (usize, Result<Option<u64>, String>) = sender.channel.receive()?;
         let open = |cookie| Ok((Copier::open(&device).map_err(|error| error.to_string())?, cookie));
         let knem = cookie.and_then(|cookie| cookie.map(open).transpose());

@@ -1,13 +1,16 @@
 //! The probes. Each has a `plan`, a pure function from the survey to its targets, and a `measure`,
 //! which runs in a worker. A passive probe has just an `observe`.
 
+mod amdgpu;
 mod collective;
+mod driver;
 mod gpu_links;
 pub(crate) mod holders;
 mod host_copy;
 mod inventory;
 mod kernel_log;
 mod knem;
+pub(crate) mod nvshmem;
 mod pattern;
 mod pci;
 mod pcie;
@@ -24,14 +27,18 @@ use std::fs::File;
 use std::sync::OnceLock;
 
 use self::collective::allreduce;
-pub(crate) use self::inventory::nccl_settings;
+use self::driver::Driver;
 use crate::model::settings::Settings;
 use crate::model::{
     ALL, Conditions, Gpu, GpuInfo, Obstacle, Probe, ProbeReport, Reason, Seen, Setup, Subject, Survey, TargetReport,
+    Vendor,
 };
-use crate::sys::nvml::Nvml;
+use crate::sys::gpu::Runtime;
 use crate::sys::{memory, process};
 
+/// The variables by which a runtime is shown only some GPUs, in the order that they apply.
+pub(crate) const VISIBILITY: [&str; 4] =
+    ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 /// The probe's targets on this node, or why it has none. A `thorough` plan adds follow-ups.
@@ -46,9 +53,15 @@ pub(crate) fn plan(
         Probe::Pcie => pcie::plan(survey),
         Probe::RdmaLoopback => rdma::loopback::plan(survey, settings),
         Probe::HostCopy => host_copy::plan(survey),
+        Probe::Nvshmem => nvshmem::plan(survey, settings),
         Probe::PeerCopy => peer_copy::plan(survey, thorough),
         _ => Ok(Vec::new()),
     }
+}
+
+/// The node's own settings of NCCL or RCCL.
+pub(crate) fn nccl_settings(settings: &Settings) -> BTreeMap<String, String> {
+    inventory::nccl_settings(driver::on_bus(settings).0)
 }
 
 /// The ports as sysfs shows them, without their counters.
@@ -108,7 +121,8 @@ pub(crate) struct Bench {
     nccl_log: File,
     /// As they were before the probe overrode any.
     nccl_settings: BTreeMap<String, String>,
-    nvml: OnceLock<Option<Nvml>>,
+    vendor: Vendor,
+    driver: OnceLock<Option<Driver>>,
     ends: peer_copy::Ends,
 }
 
@@ -116,13 +130,16 @@ impl Bench {
     /// Sets the process up, so it must come before any vendor library is loaded.
     pub fn prepare(settings: Settings, subjects: &[Subject]) -> Result<Self, Obstacle> {
         let nccl_log = memory::anonymous_file().map_err(Obstacle::system("create a log file"))?;
-        let nccl_settings = inventory::nccl_settings();
+        let vendor = subjects.iter().flat_map(Subject::gpus).next().map_or(Vendor::Nvidia, |gpu| gpu.vendor);
+        let nccl_settings = inventory::nccl_settings(vendor);
         // The runtime is shown only the GPUs that the guard found free, so it cannot touch another.
         let by_address: BTreeMap<_, _> =
-            subjects.iter().flat_map(Subject::gpus).map(|gpu| (&gpu.address, gpu.uuid.as_str())).collect();
-        let uuids: Vec<_> = by_address.into_values().collect();
+            subjects.iter().flat_map(Subject::gpus).map(|gpu| (&gpu.address, runtimes_name(gpu))).collect();
+        let visible = by_address.into_values().collect::<Vec<_>>().join(",");
+        // HIP would apply the others on top of ROCm's own.
+        process::set_environment(&VISIBILITY.map(|name| (name, None)));
         process::set_environment(&[
-            ("CUDA_VISIBLE_DEVICES", Some(uuids.join(",").into())),
+            (if vendor == Vendor::Amd { "ROCR_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }, Some(visible.into())),
             ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", None),
             // Otherwise releasing an adapter that was unplugged fails, and `sideway` panics at that.
             ("RDMAV_ALLOW_DISASSOC_DESTROY", Some("1".into())),
@@ -132,33 +149,39 @@ impl Bench {
             process::set_environment(&[(QUEUES, Some("2".into()))]);
         }
         process::set_environment(&collective::environment(&settings, &nccl_log));
-        Ok(Self { settings, nccl_log, nccl_settings, nvml: OnceLock::new(), ends: Default::default() })
+        Ok(Self { settings, nccl_log, nccl_settings, vendor, driver: OnceLock::new(), ends: Default::default() })
     }
 
-    fn nvml(&self) -> Option<&Nvml> {
-        self.nvml.get_or_init(|| Nvml::load(&self.settings.libraries.nvml).ok()).as_ref()
+    fn driver(&self) -> Option<&Driver> {
+        self.driver.get_or_init(|| Driver::load(&self.settings, self.vendor).ok()).as_ref()
     }
 
-    /// The processes on a GPU, this one included. Their ids would be no use: they may be of another namespace.
-    pub fn process_count(&self, address: &str) -> usize {
-        self.nvml().and_then(|nvml| nvml.process_count(address)).unwrap_or(0)
+    fn runtime(&self) -> Result<Runtime, Obstacle> {
+        Runtime::load(&self.settings.libraries, self.vendor)
+    }
+
+    /// Whether the driver lists a process on the GPU that is not ours. Where it gives the ids of another
+    /// namespace, they can only be counted, against how many of `ours` may be there by now.
+    pub fn has_stranger(&self, address: &str, ours: impl Fn() -> usize) -> bool {
+        let listed = self.driver().and_then(|driver| driver.processes(address)).unwrap_or_default();
+        match listed.iter().filter(|pid| process::is_in_our_group(**pid)).count() {
+            0 => listed.len() > ours(),
+            known => listed.len() > known,
+        }
     }
 
     /// The GPU's place and links.
     fn describe(&self, gpu: &Gpu) -> GpuInfo {
-        let mut info = inventory::gpu(&self.settings, &gpu.address);
-        self.nvml().map(|nvml| nvml.describe(&mut info, &[]));
+        let mut info = inventory::gpu(&self.settings, gpu.vendor, &gpu.address);
+        self.driver().map(|driver| driver.describe(&mut info, &[]));
         info
     }
 
     /// Ask for these right after the timed transfer, before the clocks fall.
     fn conditions(&self, gpus: &[Gpu]) -> Conditions {
         Conditions {
-            driver_version: self
-                .nvml()
-                .and_then(Nvml::driver_version)
-                .map(|version| crate::model::text::one_line(&version)),
-            gpus: gpus.iter().filter_map(|gpu| self.nvml()?.condition(&gpu.address)).collect(),
+            driver_version: self.driver().and_then(Driver::version),
+            gpus: gpus.iter().filter_map(|gpu| self.driver()?.condition(&gpu.address)).collect(),
             ..Conditions::default()
         }
     }
@@ -169,11 +192,23 @@ impl Bench {
             Probe::Pcie => pcie::measure(self, subject),
             Probe::RdmaLoopback => rdma::loopback::measure(self, subject),
             Probe::HostCopy => host_copy::measure(self, subject),
+            Probe::Nvshmem => nvshmem::measure(self, subject),
             Probe::PeerCopy => peer_copy::measure(self, subject),
             _ => Err(Reason::WorkerBroken.because("a passive probe has no subjects")),
         };
         measured.unwrap_or_else(|obstacle| TargetReport::unmeasured(&subject.target, obstacle))
     }
+}
+
+fn runtimes_name(gpu: &Gpu) -> String {
+    gpu.index.filter(|_| gpu.uuid == gpu.address).map_or_else(|| gpu.uuid.clone(), |index| index.to_string())
+}
+
+/// The target of a set of GPUs that work together.
+fn all_of(survey: &Survey, gpus: Vec<Gpu>) -> Subject {
+    let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.as_str()).collect();
+    let is_all = survey.gpus_on_bus.iter().all(|address| addresses.contains(&address.as_str()));
+    Subject::new(if is_all { ALL.to_owned() } else { addresses.join("+") }, crate::model::Part::Gpus(gpus))
 }
 
 fn gpu_setup<'a>(size_bytes: usize, gpus: impl IntoIterator<Item = &'a Gpu>) -> Setup {

@@ -9,7 +9,7 @@ use crate::sys::cpu;
 pub(super) const POISON: u32 = 0xffff_dead;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Pattern {
+pub(in crate::probes) struct Pattern {
     seed: u32,
 }
 

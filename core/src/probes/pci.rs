@@ -4,34 +4,48 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Hop, Iommu, PciDevice, PciPlace, PcieLink, is_address, text};
+use crate::model::{Hop, Iommu, PciDevice, PciPlace, PcieLink, Vendor, is_address, text};
 use crate::sys::sysfs;
 
 const NVIDIA: u32 = 0x10de;
+const AMD_GRAPHICS: u32 = 0x1002;
+const AMD: u32 = 0x1022;
+/// Below it are the display chips of management controllers, and the graphics within CPUs.
+const FIRST_AMD_CARD: u32 = 0x6600;
 
 pub(super) fn directory(sysfs_root: &Path, address: &str) -> PathBuf {
     sysfs_root.join("bus/pci/devices").join(address)
 }
 
-fn nvidia_functions(sysfs_root: &Path, is_wanted_class: impl Fn(u32) -> bool) -> Vec<String> {
+/// A sandbox has no bus.
+pub(super) fn is_listed(sysfs_root: &Path) -> bool {
+    directory(sysfs_root, "").read_dir().is_ok_and(|mut devices| devices.next().is_some())
+}
+
+fn functions(sysfs_root: &Path, vendor: u32, is_wanted: impl Fn(u32, &Path) -> bool) -> Vec<String> {
     let mut addresses = sysfs::names(directory(sysfs_root, ""));
     addresses.retain(|address| {
         let device = directory(sysfs_root, address);
         is_address(address)
-            && sysfs::hex(device.join("vendor")) == Some(NVIDIA)
-            && sysfs::hex(device.join("class")).is_some_and(&is_wanted_class)
+            && sysfs::hex(device.join("vendor")) == Some(vendor)
+            && sysfs::hex(device.join("class")).is_some_and(|class| is_wanted(class, &device))
             && device.join("physfn").symlink_metadata().is_err()
     });
     addresses
 }
 
-pub(super) fn gpus(sysfs_root: &Path) -> Vec<String> {
-    nvidia_functions(sysfs_root, |class| class >> 16 == 0x03)
+pub(super) fn gpus(sysfs_root: &Path, vendor: Vendor) -> Vec<String> {
+    match vendor {
+        Vendor::Nvidia => functions(sysfs_root, NVIDIA, |class, _| class >> 16 == 0x03),
+        Vendor::Amd => functions(sysfs_root, AMD_GRAPHICS, |class, device| {
+            matches!(class >> 16, 0x03 | 0x12) && sysfs::hex(device.join("device")) >= Some(FIRST_AMD_CARD)
+        }),
+    }
 }
 
 pub(super) fn nvswitches(sysfs_root: &Path) -> Vec<String> {
     // POWER9's NVLink bridges have the same class, but are IBM's.
-    nvidia_functions(sysfs_root, |class| class >> 8 == 0x0680)
+    functions(sysfs_root, NVIDIA, |class, _| class >> 8 == 0x0680)
 }
 
 /// `None` for a device that is not on the bus, such as Soft-RoCE.
@@ -54,6 +68,14 @@ pub(super) fn describe(sysfs_root: &Path, device: &Path) -> Option<PciDevice> {
     let mut hops: Vec<_> =
         functions.take_while(|(name, _)| is_address(name)).map(|(address, path)| hop(address, path)).collect();
     let slot = hops.iter().find_map(|hop| slot(sysfs_root, &hop.address));
+    // An AMD card has a switch of its own. Its GPU claims full speed whatever the link to the slot is.
+    let vendors: Vec<_> = path.ancestors().take(3).map(|function| sysfs::hex(function.join("vendor"))).collect();
+    if hops.len() >= 4
+        && matches!(vendors[..], [Some(AMD_GRAPHICS), Some(AMD_GRAPHICS | AMD), Some(AMD_GRAPHICS | AMD)])
+    {
+        (hops[0].link, hops[0].capability) = (hops[2].link, hops[2].capability);
+        hops.drain(1..3);
+    }
     hops.reverse();
     Some(PciDevice {
         host_bridge: place.upstream.iter().rfind(|name| !is_address(name)).cloned(),

@@ -4,7 +4,6 @@ use super::pattern::{POISON, Pattern};
 use super::{Bench, gpu_setup, pci, repeats};
 use crate::model::units::median;
 use crate::model::{Conditions, LinkState, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
-use crate::sys::gpu::Runtime;
 
 const BATCHES: usize = 5;
 const BATCH_SECONDS: f64 = 0.002;
@@ -23,7 +22,7 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     let is_remote = !pci::run_near(&bench.settings.path.sysfs, &gpu.address);
 
     let words = bench.settings.probes.pcie.size as usize / size_of::<u32>();
-    let device = Runtime::load(&bench.settings.libraries)?.open(&gpu.address)?;
+    let device = bench.runtime()?.open(&gpu.address)?;
     let buffer = device.allocate(words)?;
     let mut host = device.allocate_pinned(words)?;
     let pattern = Pattern::random();

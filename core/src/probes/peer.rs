@@ -2,17 +2,20 @@
 
 use std::io;
 use std::path::Path;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use serde::{Deserialize, Serialize};
 
-use super::host_copy;
+use rustix::process::{Pid, WaitId, WaitIdOptions};
+
+use super::{host_copy, nvshmem};
 use crate::sys::channel::Channel;
 use crate::sys::process::{self, Role};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
     HostCopySender(host_copy::SenderTask),
+    NvshmemElement(Box<nvshmem::element::Assignment>),
 }
 
 pub(super) struct Peer {
@@ -22,13 +25,23 @@ pub(super) struct Peer {
 
 impl Peer {
     /// Call this from the worker's main thread: a peer dies with the thread that started it.
-    pub fn start(task: &Task) -> io::Result<Self> {
+    pub fn start(task: &Task, prepare: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let (mut command, channel) = Role::Peer.command(Path::new(process::THIS_PROGRAM))?;
+        prepare(&mut command);
         let mut peer = Self { child: command.spawn()?, channel };
         drop(command);
         peer.channel.receive::<()>()?;
         peer.channel.send(task)?;
         Ok(peer)
+    }
+
+    /// Waits for that, and leaves the zombie.
+    pub fn describe_end(&self) -> String {
+        let ended = rustix::process::waitid(
+            WaitId::Pid(Pid::from_child(&self.child)),
+            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        );
+        process::describe_end(ended.ok().flatten())
     }
 
     pub fn pid(&self) -> u32 {
@@ -48,5 +61,6 @@ pub(crate) fn serve(mut channel: Channel) -> io::Result<()> {
     channel.send(&())?;
     match channel.receive()? {
         Task::HostCopySender(task) => host_copy::send(&task, channel),
+        Task::NvshmemElement(assignment) => nvshmem::element::serve(&assignment, channel),
     }
 }

@@ -7,7 +7,7 @@ use super::pattern::{POISON, Pattern};
 use super::staging::Staging;
 use super::{Bench, gpu_setup, repeats};
 use crate::model::{Gpu, GpuInfo, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
-use crate::sys::gpu::{Buffer, Device, Runtime};
+use crate::sys::gpu::{Buffer, Device};
 use crate::topology::gpu_relation;
 
 const SECONDS: f64 = 0.005;
@@ -51,7 +51,7 @@ impl Ends {
             return Ok(end.clone());
         }
         let words = bench.settings.probes.peer_copy.size as usize / size_of::<u32>();
-        let device = Runtime::load(&bench.settings.libraries)?.open(&gpu.address)?;
+        let device = bench.runtime()?.open(&gpu.address)?;
         let (staging, pattern, source) = (Staging::new(&device, words)?, Pattern::random(), device.allocate(words)?);
         staging.write(&device, source, |position| pattern.word(position))?;
         let end = Arc::new(End {

@@ -1,27 +1,27 @@
-//! Looks at the node before and after a probe. It loads NVML, so it runs in a worker.
+//! Looks at the node before and after a probe. It may load NVML, so it runs in a worker.
 
 use std::collections::BTreeMap;
 
-use super::pci;
+use super::driver::{self, Driver};
 use super::rdma::adapters;
+use super::{nvshmem, pci};
 use crate::model::settings::{Paths, Settings};
-use crate::model::{CpuSocket, Reason, Survey, text};
-use crate::sys::nvml::Nvml;
+use crate::model::{CpuSocket, Reason, Survey, Vendor, text};
 use crate::sys::{cpu, sysfs};
 
 pub(crate) fn take(settings: &Settings) -> Survey {
     let devices = settings.path.sysfs.join("bus/pci/devices");
-    let (gpus_passed_on, gpus_on_bus): (Vec<_>, Vec<_>) =
-        pci::gpus(&settings.path.sysfs).into_iter().partition(|address| {
-            sysfs::link_name(devices.join(address).join("driver")).is_some_and(|driver| driver.contains("vfio"))
-        });
-    let nvml = Nvml::load(&settings.libraries.nvml);
-    let driver_version = nvml.as_ref().ok().and_then(Nvml::driver_version);
+    let (vendor, on_bus) = driver::on_bus(settings);
+    let (gpus_passed_on, gpus_on_bus): (Vec<_>, Vec<_>) = on_bus.into_iter().partition(|address| {
+        sysfs::link_name(devices.join(address).join("driver")).is_some_and(|driver| driver.contains("vfio"))
+    });
+    let driver = Driver::load(settings, vendor);
+    let driver_version = driver.as_ref().ok().and_then(Driver::version);
     let module_version = sysfs::text(settings.path.sysfs.join("module/nvidia/version"));
     let is_cut_off = module_version.is_some()
-        && nvml.as_ref().is_err_and(|why| why.reason == Reason::DriverMissing || is_barred(&settings.path));
+        && driver.as_ref().is_err_and(|why| why.reason == Reason::DriverMissing || is_barred(&settings.path));
     let no_gpu = || Reason::NoGpu.because("no GPU on the PCI bus");
-    let mut gpus = match nvml.and_then(|nvml| nvml.gpus(&gpus_on_bus)) {
+    let mut gpus = match driver.and_then(|driver| driver.gpus(&gpus_on_bus)) {
         Ok(gpus) if !gpus.is_empty() => Ok(gpus),
         Ok(_) if gpus_on_bus.is_empty() => Err(no_gpu()),
         Ok(_) => Err(Reason::GpuStateUnknown.because("the driver shows this process none of the GPUs on the bus")),
@@ -40,6 +40,7 @@ pub(crate) fn take(settings: &Settings) -> Survey {
         driver_version,
         module_version,
         is_cut_off,
+        has_nvshmem: vendor == Vendor::Nvidia && settings.probes.nvshmem.enabled && nvshmem::locate(settings).is_some(),
         sockets,
         ports,
         claim: None,

@@ -1,7 +1,7 @@
 //! Loading a vendor's library at run time, with errors instead of panics.
 
 use std::ffi::{CStr, c_char};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
@@ -29,10 +29,50 @@ macro_rules! functions {
                     $($newer: unsafe { $crate::sys::library::symbol(library, stringify!($newer)) }.ok(),)*
                 })
             }
+
+            #[cfg(test)]
+            fn claims() -> Vec<String> {
+                use $crate::sys::headers::{Shape, signature};
+                vec![
+                    $(signature(stringify!($name), &[$(<$result>::shape())?], &[$(<$argument>::shape()),*]),)*
+                    $(signature(stringify!($newer), &[<$newer_result>::shape()], &[$(<$newer_argument>::shape()),*]),)*
+                ]
+            }
         }
     };
 }
 pub(super) use functions;
+
+/// Declares constants under the names that the vendor's header gives them.
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:expr;)*) => {
+        $(#[allow(non_upper_case_globals, dead_code)] const $name: $type = $value;)*
+
+        #[cfg(test)]
+        fn constant_claims() -> Vec<String> {
+            vec![$(format!("({}) == {}", stringify!($name), $name)),*]
+        }
+    };
+}
+pub(super) use constants;
+
+/// The first of a library's names that loads. ROCm is seldom on the loader's path, and only its
+/// development package has a name without a version.
+pub(super) fn load_rocm<T>(path: &Path, load: impl Fn(&Path) -> Result<T, Obstacle>) -> Result<T, Obstacle> {
+    let first = load(path);
+    if first.is_ok() || path.components().count() > 1 {
+        return first;
+    }
+    let names = ["", ".7", ".6", ".5"].map(|version| format!("{}{version}", path.display()));
+    let mut others = [PathBuf::new(), rocm_root().join("lib")]
+        .into_iter()
+        .flat_map(|place| names.clone().map(|name| place.join(name)));
+    others.find_map(|other| load(&other).ok()).map_or(first, Ok)
+}
+
+pub(crate) fn rocm_root() -> PathBuf {
+    std::env::var_os("ROCM_PATH").map_or_else(|| "/opt/rocm".into(), PathBuf::from)
+}
 
 /// Never unloaded, so that its functions stay valid.
 pub(super) fn open(path: &Path) -> Result<&'static Library, Obstacle> {

@@ -8,11 +8,14 @@
 pub(crate) mod channel;
 pub(crate) mod cpu;
 pub(crate) mod gpu;
+#[cfg(test)]
+mod headers;
 pub(crate) mod knem;
-mod library;
+pub(crate) mod library;
 pub(crate) mod memory;
 pub(crate) mod nccl;
 pub(crate) mod nvml;
+pub(crate) mod nvshmem;
 pub(crate) mod patient;
 pub(crate) mod process;
 pub(crate) mod sysfs;

@@ -1,19 +1,21 @@
-//! NCCL, as in `nccl.h` of 2.32. Every function here is as old as 2.13.
+//! NCCL, as in `nccl.h` of 2.32, and RCCL, which has the same interface. Every function here is as old as 2.13.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::path::Path;
 use std::ptr::null_mut;
 
 use serde::{Deserialize, Serialize};
 
 use super::gpu::{Buffer, Device, Handle};
-use super::library::{self, functions};
-use crate::model::{Collective, Obstacle, Reason};
+use super::library::{self, constants, functions};
+use crate::model::settings::Libraries;
+use crate::model::{Collective, Obstacle, Reason, Vendor};
 
 type Result<T> = std::result::Result<T, Obstacle>;
 
-const NCCL_SUM: c_int = 0;
-const NCCL_FLOAT32: c_int = 7;
+constants! {
+    ncclSum: c_int = 0;
+    ncclFloat32: c_int = 7;
+}
 
 /// Tells ranks where to meet. It is 128 opaque bytes, in rows that serde can handle.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -56,8 +58,12 @@ macro_rules! call {
 }
 
 impl Nccl {
-    pub fn load(path: &Path) -> Result<Self> {
-        Functions::load(path).map(Self)
+    pub fn load(libraries: &Libraries, vendor: Vendor) -> Result<Self> {
+        match vendor {
+            Vendor::Nvidia => Functions::load(&libraries.nccl),
+            Vendor::Amd => library::load_rocm(&libraries.rccl, Functions::load),
+        }
+        .map(Self)
     }
 
     /// Major, minor and patch.
@@ -146,23 +152,38 @@ impl Communicator<'_> {
         let whole = input.words().min(output.words());
         let swap = |part: usize, words: usize, receiver: c_int, sender: c_int| {
             let [from, to] = [input, output].map(|buffer| buffer.part(part * words, words).address);
-            call!(nccl, ncclSend(from as *const c_void, words, NCCL_FLOAT32, receiver, handle, stream))?;
-            call!(nccl, ncclRecv(to as *mut c_void, words, NCCL_FLOAT32, sender, handle, stream))
+            call!(nccl, ncclSend(from as *const c_void, words, ncclFloat32, receiver, handle, stream))?;
+            call!(nccl, ncclRecv(to as *mut c_void, words, ncclFloat32, sender, handle, stream))
         };
         match collective {
             Collective::AllReduce => {
-                call!(nccl, ncclAllReduce(from, to, whole, NCCL_FLOAT32, NCCL_SUM, handle, stream))
+                call!(nccl, ncclAllReduce(from, to, whole, ncclFloat32, ncclSum, handle, stream))
             }
             Collective::AllGather => {
                 let share = input.words().min(output.words() / ranks);
-                call!(nccl, ncclAllGather(from, to, share, NCCL_FLOAT32, handle, stream))
+                call!(nccl, ncclAllGather(from, to, share, ncclFloat32, handle, stream))
             }
             Collective::ReduceScatter => {
                 let share = output.words().min(input.words() / ranks);
-                call!(nccl, ncclReduceScatter(from, to, share, NCCL_FLOAT32, NCCL_SUM, handle, stream))
+                call!(nccl, ncclReduceScatter(from, to, share, ncclFloat32, ncclSum, handle, stream))
             }
             Collective::Alltoall => (0..self.count).try_for_each(|peer| swap(peer as usize, whole / ranks, peer, peer)),
             Collective::Sendrecv => swap(0, whole, (rank + 1) % self.count, (rank + self.count - 1) % self.count),
+        }
+    }
+}
+
+#[cfg(test)]
+mod lab {
+    use super::*;
+
+    crate::sys::headers::shapes!("Record<N>": UniqueId);
+
+    #[test]
+    #[ignore = "needs the vendors' headers; run by `make test-lab`"]
+    fn it_fits_the_header() {
+        for header in ["nccl.h", "rccl/rccl.h"] {
+            crate::sys::headers::check(&[header], [Functions::claims(), constant_claims()]);
         }
     }
 }

@@ -88,6 +88,39 @@ pub(crate) fn resident_bytes(pid: rustix::process::Pid) -> Option<u64> {
     statm.split(' ').nth(1)?.parse::<u64>().ok()?.checked_mul(rustix::param::page_size() as u64)
 }
 
+/// The processes of a group, each with whether it has ended.
+pub(crate) fn members(group: rustix::process::Pid) -> Vec<(u32, bool)> {
+    let member = |name: &String| {
+        let (pid, stat) = (name.parse().ok()?, super::sysfs::text(format!("/proc/{name}/stat"))?);
+        let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        // Its first thread is a zombie while the others may still be giving a GPU back.
+        let has_ended = (*fields.first()?, *fields.get(17)?) == ("Z", "1");
+        (fields.get(2)?.parse() == Ok(group.as_raw_nonzero())).then_some((pid, has_ended))
+    };
+    super::sysfs::names("/proc")
+        .iter()
+        .filter(|name| name.starts_with(|c: char| c.is_ascii_digit()))
+        .filter_map(member)
+        .collect()
+}
+
+/// Whether it is this worker or one of its peers.
+pub(crate) fn is_in_our_group(pid: u32) -> bool {
+    let group =
+        rustix::process::Pid::from_raw(pid as i32 & i32::MAX).and_then(|pid| rustix::process::getpgid(Some(pid)).ok());
+    group == Some(rustix::process::getpgrp())
+}
+
+/// How a child has ended, for people.
+pub(crate) fn describe_end(status: Option<rustix::process::WaitIdStatus>) -> String {
+    match status.map(|status| (status.terminating_signal(), status.exit_status())) {
+        Some((Some(libc::SIGKILL), _)) => "was killed, perhaps for lack of memory".to_owned(),
+        Some((Some(signal), _)) => format!("died of signal {signal}"),
+        Some((_, Some(code))) => format!("exited with status {code}"),
+        _ => "went silent".to_owned(),
+    }
+}
+
 /// Exits without running the vendors' exit handlers, which are slow and can hang.
 pub(crate) fn exit_now(code: i32) -> ! {
     // SAFETY: `_exit` has no precondition.

@@ -118,8 +118,14 @@ fn of_gpu(gpu: &GpuInfo, awaits_training: bool, about: &mut About) {
     about.add(Replaced, "the serial number", gpu.serial.as_ref());
     about.add(Model, "the model", gpu.model.as_ref());
     about.add(Software, "the VBIOS", gpu.firmware.as_ref());
+    about.add(Software, "the number of partitions", gpu.partitions);
     if !awaits_training {
-        about.rated(Nvlinks, "the number of NVLinks up", gpu.links_up(), gpu.links_up().map(|links| links as f64));
+        let links = if gpu.vendor == Some(model::Vendor::Amd) {
+            "the number of xGMI peers"
+        } else {
+            "the number of NVLinks up"
+        };
+        about.rated(Nvlinks, links, gpu.links_up(), gpu.links_up().map(|links| links as f64));
         for (peer, has_access) in &gpu.peer_access {
             let text = if *has_access { "possible" } else { "impossible" };
             about.rated(PeerAccess, &format!("access to {peer}"), Some(text), Some((*has_access).into()));
@@ -171,6 +177,8 @@ pub(super) struct Matching {
     by_name: bool,
     /// NCCL's XML has no host bridges, so it cannot tell PHB from NODE.
     merges_host_bridges: bool,
+    /// AMD's tools have one word for every path over PCIe.
+    merges_pcie: bool,
 }
 
 impl Matching {
@@ -179,6 +187,11 @@ impl Matching {
         Self {
             by_address: both.iter().all(|topology| topology.gpus.iter().all(|gpu| gpu.pci.is_some())),
             by_name: both.iter().all(|topology| topology.nics.iter().all(|nic| nic.name.is_some())),
+            merges_pcie: both
+                .iter()
+                .flat_map(|topology| topology.matrix.values())
+                .flatten()
+                .any(|(_, cell)| cell == "PCIE"),
             merges_host_bridges: bridges.any(|bridge| bridge.starts_with("cpu")),
         }
     }
@@ -212,7 +225,11 @@ pub(super) fn of_matrix(topology: &Topology, matching: Matching) -> Vec<Fact> {
     for (label, name) in &devices {
         for (other_label, other) in devices.iter().filter(|(_, other)| name < other) {
             let cell = topology.matrix.get(*label).and_then(|row| row.get(*other_label));
-            let cell = cell.map(|cell| if cell == "NODE" && matching.merges_host_bridges { "PHB" } else { cell });
+            let cell = cell.map(|cell| match cell.as_str() {
+                "PIX" | "PXB" | "PHB" | "NODE" | "SYS" if matching.merges_pcie => "PCIE",
+                "NODE" if matching.merges_host_bridges => "PHB",
+                other => other,
+            });
             About { facts: &mut facts, place: name, device: name }.add(
                 Connection,
                 &format!("the way to {other}"),

@@ -1,6 +1,6 @@
 //! From an inventory to the matrix of `nvidia-smi topo -m`, and from that to the path to expect.
 
-use crate::model::{ExpectedPath, GpuInfo, PciPlace, SWITCH, Topology};
+use crate::model::{ExpectedPath, GpuInfo, PciPlace, SWITCH, Topology, Vendor};
 
 /// Where a file gives no rate: that of NVLink 2 to 4.
 const USUAL_NVLINK_RATE: f64 = 25e9;
@@ -30,7 +30,7 @@ pub(crate) fn complete(topology: &mut Topology, place: impl Fn(&crate::model::Pc
 
 fn nvlink_relation(a: &GpuInfo, b: &GpuInfo) -> Option<String> {
     let links = a.links_to(b.device()) + a.links_to(SWITCH).min(b.links_to(SWITCH));
-    (links > 0).then(|| format!("NV{links}"))
+    (links > 0).then(|| if a.vendor == Some(Vendor::Amd) { "XGMI".to_owned() } else { format!("NV{links}") })
 }
 
 /// The matrix cell of two GPUs.
@@ -78,7 +78,9 @@ pub(crate) fn expected_path(topology: &Topology) -> Option<ExpectedPath> {
     } else if pairs.iter().any(|(a, b)| nvlinks(*a, *b).is_some()) {
         ("NVLink within groups, and PCIe between them", None, over_pcie)
     } else if pairs.iter().any(|(a, b)| cell(*a, *b) == Some("XGMI")) {
-        ("xGMI", None, None)
+        let is_mesh = pairs.iter().all(|(a, b)| cell(*a, *b) == Some("XGMI"));
+        let of_all_links = gpus[0].nvlink_bytes_per_second.map(|rate| rate * (gpus.len() - 1) as f64);
+        ("xGMI", None, of_all_links.filter(|_| is_mesh))
     } else if gpus.iter().any(|gpu| gpu.pci.is_some() && gpu.nvlinks.is_none()) {
         // A hint file, or a node without its driver: there may be NVLinks that do not show.
         return None;

@@ -1,13 +1,13 @@
 //! The life of a worker process.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::protocol::{Hello, Job, Message, VERSION, Work};
 use crate::model::settings::Settings;
-use crate::model::{Obstacle, Subject, TargetReport};
+use crate::model::{Obstacle, Probe, Subject, TargetReport, Vendor};
 use crate::probes::sweep::{Caller, Opened, Seating, Step, Task, Timing};
 use crate::probes::{Bench, observe_in_worker, peer, survey};
 use crate::sys::channel::Channel;
@@ -39,9 +39,13 @@ fn work(mut channel: Channel) -> io::Result<()> {
         }
         Work::Measure { probe, subjects, watched } => {
             let outbox = Outbox::new(channel);
+            let processes = if probe == Probe::Nvshmem { settings.probes.nvshmem.elements_per_gpu as usize } else { 1 };
+            // HIP opens every GPU that it can see, at once.
+            let on_amd = subjects.iter().filter(|subject| subject.gpus().iter().any(|gpu| gpu.vendor == Vendor::Amd));
+            on_amd.for_each(|subject| note_opening(subject, processes));
             let bench = prepare(settings, &subjects, &[]).and_then(|bench| watch(bench, watched, &outbox));
             subjects.iter().try_for_each(|subject| {
-                note_opening(subject);
+                note_opening(subject, processes);
                 outbox.send(&Message::Measured(match &bench {
                     Ok(bench) => bench.measure(probe, subject),
                     Err(obstacle) => TargetReport::unmeasured(&subject.target, obstacle.clone()),
@@ -71,7 +75,7 @@ fn prepare(
 
 fn sweep(settings: Settings, task: &Task, watched: Vec<String>, parent: &mut Parent) -> Result<(), Obstacle> {
     let bench = prepare(settings, std::slice::from_ref(&task.subject), &task.variables)?;
-    note_opening(&task.subject);
+    note_opening(&task.subject, 1);
     watch(bench, watched, &parent.outbox)?.sweep(task, parent)
 }
 
@@ -107,13 +111,14 @@ impl Caller for Parent {
     }
 }
 
-fn opened() -> MutexGuard<'static, BTreeSet<String>> {
-    static OPENED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// How many of our processes may be on each GPU.
+fn opened() -> MutexGuard<'static, BTreeMap<String, usize>> {
+    static OPENED: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
     OPENED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn note_opening(subject: &Subject) {
-    opened().extend(subject.gpus().iter().map(|gpu| gpu.address.clone()));
+fn note_opening(subject: &Subject, processes: usize) {
+    opened().extend(subject.gpus().iter().map(|gpu| (gpu.address.clone(), processes)));
 }
 
 /// The driver also lists the jobs whose open files the monitor may not look at, so it is asked meanwhile.
@@ -125,8 +130,8 @@ fn watch(bench: &'static Bench, watched: Vec<String>, outbox: &Outbox) -> Result
     let lookout = std::thread::Builder::new().spawn(move || {
         loop {
             std::thread::sleep(LIST_PROCESSES_EVERY);
-            // The count comes first, since we may open the GPU at any moment.
-            let has_stranger = |gpu: &&String| bench.process_count(gpu) > usize::from(opened().contains(*gpu));
+            // Ours are counted last, since we may open the GPU at any moment.
+            let has_stranger = |gpu: &&String| bench.has_stranger(gpu, || opened().get(*gpu).copied().unwrap_or(0));
             if let Some(gpu) = watched.iter().find(has_stranger) {
                 return outbox.send(&Message::Stranger(gpu.clone()));
             }

@@ -135,6 +135,7 @@ impl Workers {
             Ok(worker) => worker,
             Err(obstacle) => return vec![TargetReport::of_subject(first, obstacle)],
         };
+        worker.has_elements = probe == Probe::Nvshmem;
         let (timeout, mut reports) = (settings.timing(probe).timeout, Vec::new());
         let work = Work::Measure { probe, subjects: subjects.to_vec(), watched };
         let finished = worker.assign(settings, work, timeout).and_then(|()| {

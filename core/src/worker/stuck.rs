@@ -46,8 +46,14 @@ pub(super) fn remember(pid: Pid, claim: Claim, lease: Option<Lease>) -> Obstacle
     obstacle(pid)
 }
 
+pub(super) fn has_live_member(group: Pid) -> bool {
+    crate::sys::process::members(group).iter().any(|(_, has_ended)| !has_ended)
+}
+
 pub(super) fn reap() {
-    stuck().retain(|(pid, ..)| matches!(rustix::process::waitpid(Some(*pid), WaitOptions::NOHANG), Ok(None)));
+    stuck().retain(|(pid, ..)| {
+        has_live_member(*pid) || matches!(rustix::process::waitpid(Some(*pid), WaitOptions::NOHANG), Ok(None))
+    });
 }
 
 /// Fails while a stuck worker has any of `claim`.

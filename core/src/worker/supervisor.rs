@@ -28,6 +28,8 @@ const WEIGH_EVERY: Duration = Duration::from_millis(100);
 pub(super) struct Worker<'a> {
     pid: Pid,
     pub claim: Claim,
+    /// Whether other processes of its group hold devices.
+    pub has_elements: bool,
     channel: Channel,
     /// Standard output and error, until they close.
     output: Option<PipeReader>,
@@ -56,6 +58,7 @@ impl<'a> Worker<'a> {
             Ok(Self {
                 pid,
                 claim,
+                has_elements: false,
                 channel,
                 output: Some(output),
                 output_tail: Vec::new(),
@@ -171,13 +174,7 @@ impl<'a> Worker<'a> {
         if self.interrupt.wait(output, Some(Duration::ZERO)) == Ok([true]) {
             self.read_output();
         }
-        let status = status.flatten();
-        let how = match status.map(|status| (status.terminating_signal(), status.exit_status())) {
-            Some((Some(libc::SIGKILL), _)) => "was killed, perhaps for lack of memory".to_owned(),
-            Some((Some(signal), _)) => format!("died of signal {signal}"),
-            Some((_, Some(code))) => format!("exited with status {code}"),
-            _ => "went silent".to_owned(),
-        };
+        let how = process::describe_end(status.flatten());
         Reason::Crashed.because(format_args!("the worker {how}{}", self.last_words()))
     }
 
@@ -196,12 +193,28 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// False if one of them outlives the grace.
+    fn wait_for_elements(&self, elements: &[(u32, bool)]) -> bool {
+        let started = Instant::now();
+        while !elements.is_empty() && stuck::has_live_member(self.pid) {
+            if started.elapsed() > KILL_GRACE {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        if !elements.is_empty() {
+            crate::probes::nvshmem::remove_sockets(&elements.iter().map(|(pid, _)| *pid).collect::<Vec<_>>());
+        }
+        true
+    }
+
     /// Kills the whole group and waits until the worker has let go of its devices.
     pub fn end(self) -> Result<(), Obstacle> {
+        let elements = if self.has_elements { process::members(self.pid) } else { Vec::new() };
         if !matches!(self.wait_for_exit(Duration::ZERO), Some(None)) {
             let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
         }
-        if self.wait_for_exit(KILL_GRACE).is_none() {
+        if self.wait_for_exit(KILL_GRACE).is_none() || !self.wait_for_elements(&elements) {
             return Err(stuck::remember(self.pid, self.claim, self.lease));
         }
         // As process 1 of a container we also inherit the worker's peers.

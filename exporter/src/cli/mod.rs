@@ -46,7 +46,7 @@ pub enum Command {
     },
     /// Show how GPUs and adapters are connected
     Topo {
-        /// Read our JSON, a saved `nvidia-smi topo -m` or NCCL's topology XML; `-` is standard input
+        /// Read our JSON, NCCL's XML, or a saved `nvidia-smi topo -m`, `rocm-smi --showtopo` or `amd-smi topology`; `-` is standard input
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
         #[command(flatten)]
@@ -109,7 +109,7 @@ pub struct Check {
 
 #[derive(Args)]
 pub struct Import {
-    /// The output of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or `bench`; `-` is standard input
+    /// The output of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or `bench`, or Omniperf's folder; `-` is standard input
     pub file: PathBuf,
     /// Read and compare, and record nothing
     #[arg(long)]

@@ -3,15 +3,19 @@
 use linkpulse_core::{Level, Probe, Snapshot, Topology, Verdict};
 use maud::{Markup, html};
 
-const KINDS: [(&str, &str); 4] =
-    [("direct", "NVLink"), ("switch", "PCIe switches"), ("bridge", "host bridge"), ("remote", "between NUMA nodes")];
+const KINDS: [(&str, &str); 4] = [
+    ("direct", "NVLink or xGMI"),
+    ("switch", "PCIe switches"),
+    ("bridge", "host bridge"),
+    ("remote", "between NUMA nodes"),
+];
 
 fn kind(relation: &str) -> &'static str {
     match relation {
         "PIX" | "PXB" => "switch",
         "PHB" | "NODE" => "bridge",
         "SYS" => "remote",
-        _ if relation.starts_with("NV") => "direct",
+        _ if relation.starts_with("NV") || relation == "XGMI" => "direct",
         _ => "self",
     }
 }

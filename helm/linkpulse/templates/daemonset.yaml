@@ -90,6 +90,8 @@ spec:
             - {name: state, mountPath: /var/lib/linkpulse}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: shm, mountPath: /dev/shm}
+            # For NCCL's and NVSHMEM's sockets.
+            - {name: tmp, mountPath: /tmp}
             {{- if $full }}
             - {name: infiniband, mountPath: /dev/infiniband}
             {{- end }}
@@ -108,6 +110,7 @@ spec:
         - {name: state, hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" .Values.kubeletRootDir | quote }}, type: Directory}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ .Values.shmSize }}}}
+        - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
         {{- if $full }}
         # A privileged container's own copy of /dev would miss adapters whose driver loads later.
         - {name: infiniband, hostPath: {path: /dev/infiniband, type: DirectoryOrCreate}}

@@ -23,7 +23,8 @@ fn the_image_builds_has_its_libraries_and_serves_metrics() {
     succeed(Command::new("strip").args([LINKPULSE, "-o", "context/target/release/linkpulse"]).current_dir(&directory));
     fs::copy(format!("{ROOT}/.dockerignore"), directory.path().join("context/.dockerignore")).unwrap();
     succeed(&mut buildah(&format!(
-        "build --file={ROOT}/helm/Containerfile --build-arg=BASE=localhost/debian --tag=linkpulse context"
+        "build --file={ROOT}/helm/Containerfile --build-arg=BASE=localhost/debian --tag=linkpulse \
+         --build-arg=NVSHMEM=nvidia-nvshmem-cu12==3.4.5 context"
     )));
     succeed(&mut buildah("from --name=pod --pull-never localhost/linkpulse"));
 
@@ -34,6 +35,9 @@ fn the_image_builds_has_its_libraries_and_serves_metrics() {
         .iter()
         .for_each(|name| assert_has(&libraries, name));
     assert!(!["libcudart", "libcuda.so", "not found"].iter().any(|name| libraries.contains(name)), "{libraries}");
+
+    let doctor = inside("linkpulse doctor; true");
+    ["3.4.5 at /usr/local/lib/", "every bootstrap is there"].iter().for_each(|words| assert_has(&doctor, words));
 
     let image: Value =
         serde_json::from_str(&succeed(&mut buildah("inspect --type=image localhost/linkpulse"))).unwrap();

@@ -16,12 +16,13 @@ use rustix::process::{Pid, Signal};
 pub use serde_json::{Value, json};
 
 pub const LINKPULSE: &str = env!("CARGO_BIN_EXE_linkpulse");
-pub const PROBES: [&str; 10] = [
+pub const PROBES: [&str; 11] = [
     "allreduce",
     "pcie",
     "peer_copy",
     "rdma_loopback",
     "host_copy",
+    "nvshmem",
     "gpu_links",
     "rdma_ports",
     "knem",
@@ -35,7 +36,11 @@ pub fn h100() -> Node {
 
 /// A node on which only these probes run, and minutes pass in milliseconds.
 pub fn hurried(probes: &[&str]) -> Node {
-    let mut node = h100();
+    hurried_as(Scenario::h100(), probes)
+}
+
+pub fn hurried_as(scenario: Scenario, probes: &[&str]) -> Node {
+    let mut node = Node::new(scenario);
     for probe in PROBES {
         node.set(&format!("probes.{probe}.enabled"), probes.contains(&probe));
         node.set(&format!("probes.{probe}.period"), "50ms");
@@ -60,9 +65,10 @@ pub fn on_request() -> Node {
     node
 }
 
-/// Eight GPUs and eight adapters that have every counter of a ConnectX-7, and knem.
+/// Eight GPUs and eight adapters that have every counter of a ConnectX-7, knem and NVSHMEM.
 pub fn fully_equipped() -> Node {
     let mut node = hurried(&PROBES);
+    node.install_nvshmem();
     node.set("baseline.samples", 1).set("baseline.confirmations", 2);
     for probe in PROBES {
         node.set(&format!("probes.{probe}.period"), "2s");

@@ -4,6 +4,7 @@
 //! It computes its sums and moves its bytes for real, and reports times modelled from link rates
 //! without sleeping. It proves linkpulse's logic, not the vendors' behaviour.
 
+mod amdgpu;
 pub mod knem;
 mod node;
 mod scenario;

@@ -8,6 +8,8 @@ use tempfile::TempDir;
 
 use crate::{NODE_VARIABLE, SCENARIO_FILE, Scenario, TRACE_FILE, sysfs};
 
+const NVSHMEM: &str = "libnvshmem_host.so.3";
+
 /// A directory with a scenario, the vendors' libraries, a sysfs tree and a state directory.
 pub struct Node {
     directory: TempDir,
@@ -19,12 +21,22 @@ pub struct Node {
 impl Node {
     /// Its settings make transfers small, and leave every interval at its default.
     pub fn new(scenario: Scenario) -> Self {
+        let is_amd = scenario.is_amd;
         let mut node = Self { directory: TempDir::new().unwrap(), scenario, generation: 0, settings: BTreeMap::new() };
         fs::create_dir(node.path("lib")).unwrap();
         fs::create_dir(node.path("dev")).unwrap();
-        for (setting, name) in [("nvml", "libnvidia-ml.so.1"), ("cuda", "libcuda.so.1"), ("nccl", "libnccl.so.2")] {
+        for (setting, name, is_installed) in [
+            ("nvml", "libnvidia-ml.so.1", !is_amd),
+            ("cuda", "libcuda.so.1", !is_amd),
+            ("nccl", "libnccl.so.2", !is_amd),
+            ("nvshmem", NVSHMEM, false),
+            ("hip", "libamdhip64.so", is_amd),
+            ("rccl", "librccl.so.1", is_amd),
+        ] {
             let path = node.path("lib").join(name);
-            symlink(library(), &path).unwrap();
+            if is_installed {
+                symlink(library(), &path).unwrap();
+            }
             node.set(&format!("libraries.{setting}"), path.display());
         }
         symlink(library(), node.path("lib/libibverbs.so.1")).unwrap();
@@ -37,11 +49,20 @@ impl Node {
         ] {
             node.set(setting, node.path(name).display());
         }
-        for probe in ["allreduce", "pcie", "peer_copy", "rdma_loopback", "host_copy"] {
+        for probe in ["allreduce", "pcie", "peer_copy", "rdma_loopback", "host_copy", "nvshmem"] {
             node.set(&format!("probes.{probe}.size"), "16KiB");
         }
         node.change(|_| {});
         node
+    }
+
+    pub fn install_nvshmem(&self) {
+        symlink(library(), self.path("lib").join(NVSHMEM)).unwrap();
+        for plugin in
+            ["bootstrap_uid", "bootstrap_mpi", "bootstrap_pmi", "bootstrap_pmi2", "bootstrap_pmix", "transport_ibgda"]
+        {
+            fs::write(self.path(&format!("lib/nvshmem_{plugin}.so.3")), "").unwrap();
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scenario {
+    /// Then the links are xGMI, and MIG stands for eight partitions.
+    pub is_amd: bool,
     pub driver: Driver,
     pub driver_version: String,
     /// As `ncclGetVersion` gives it.
@@ -76,6 +78,10 @@ pub struct Gpu {
     /// How many of those, from the first, are up.
     pub nvlinks: u32,
     pub nvlinks_asleep: bool,
+    /// Bytes a second over one of them, after protocol overhead.
+    pub link_rate: f64,
+    /// On AMD's: correctable and uncorrectable errors of the links.
+    pub xgmi_errors: [u64; 2],
     /// The NVML fields that it has, by id. Each link has the same value.
     pub fields: BTreeMap<u32, u64>,
     /// Its PCIe link is at 2.5 GT/s until a copy wakes it.
@@ -174,6 +180,8 @@ impl Scenario {
             wiring: vec![None; 18],
             nvlinks: 18,
             nvlinks_asleep: false,
+            link_rate: 23.5e9,
+            xgmi_errors: [0; 2],
             fields: [(90, 25_000), (94, 0), (161, 0), (162, 0), (163, 0)].into(),
             pcie_asleep: false,
             peer_efficiency: 1.0,
@@ -190,6 +198,7 @@ impl Scenario {
             hidden: false,
         };
         Self {
+            is_amd: false,
             driver: Driver::Loaded,
             driver_version: "580.95.05".to_owned(),
             nccl_version: 22809,
@@ -216,6 +225,30 @@ impl Scenario {
             boot_id: "first".to_owned(),
             openers: Vec::new(),
             traps: Vec::new(),
+        }
+    }
+
+    /// Eight healthy, idle MI300Xs, each with a link to every other.
+    pub fn mi300x() -> Self {
+        let mut scenario =
+            Self { is_amd: true, driver_version: "6.12.12".to_owned(), nccl_version: 22606, ..Self::h100() };
+        scenario.rewire(|index| (0..8).filter(|peer| *peer != index).collect());
+        for (index, gpu) in scenario.gpus.iter_mut().enumerate() {
+            gpu.upstream.extend([0x1c, 0x1d].map(|bus| format!("0000:{:02x}:00.0", bus + 0x10 * index)));
+            (gpu.uuid, gpu.model) = (format!("GPU-{:016x}", 0xa0 + index), "AMD Instinct MI300X".to_owned());
+            (gpu.memory_bytes, gpu.link_rate) = (192 << 30, 48e9);
+        }
+        scenario
+    }
+
+    /// What a process that uses the GPU has open, below `/dev`. `count` is as in [`Opener::files`].
+    pub fn open_files(&self, gpu: usize, count: usize) -> Vec<String> {
+        match self.is_amd {
+            true => [format!("dri/renderD{}", 128 + 8 * gpu)]
+                .into_iter()
+                .chain((count > 3).then(|| "kfd".to_owned()))
+                .collect(),
+            false => vec![format!("nvidia{gpu}"); count],
         }
     }
 
@@ -286,7 +319,7 @@ impl Gpu {
 
     /// Over that many NVLinks, or over PCIe if there are none.
     fn over(&self, links: usize) -> f64 {
-        let rate = if links == 0 { self.pcie_rate() * 0.8 } else { links as f64 * 23.5e9 };
+        let rate = if links == 0 { self.pcie_rate() * 0.8 } else { links as f64 * self.link_rate };
         rate * self.peer_efficiency * if self.is_hot { 0.75 } else { 1.0 }
     }
 

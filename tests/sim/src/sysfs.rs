@@ -26,7 +26,9 @@ pub fn generate(root: &Path, scenario: &Scenario) {
     for (index, adapter) in scenario.adapters.iter().enumerate() {
         generate_adapter(root, scenario, index, adapter);
     }
-    if scenario.driver != Driver::NotLoaded && !scenario.gpus.is_empty() {
+    if scenario.is_amd {
+        crate::amdgpu::generate(root, scenario);
+    } else if scenario.driver != Driver::NotLoaded && !scenario.gpus.is_empty() {
         write(&root.join("module/nvidia"), &[("version", &scenario.driver_version)]);
     }
     write(&root.join("class/net/eth0"), &[("operstate", "up")]);
@@ -40,7 +42,9 @@ pub fn generate(root: &Path, scenario: &Scenario) {
 
 pub fn generate_device_files(dev: &Path, scenario: &Scenario) {
     fs::create_dir_all(dev.join("infiniband")).unwrap();
-    (0..scenario.gpus.len()).for_each(|minor| fs::write(dev.join(format!("nvidia{minor}")), "").unwrap());
+    for file in (0..scenario.gpus.len()).flat_map(|gpu| scenario.open_files(gpu, 4)) {
+        write(dev, &[(&file, "")]);
+    }
     for (index, adapter) in scenario.adapters.iter().enumerate() {
         let file = dev.join(format!("infiniband/uverbs{index}"));
         let _ = if adapter.has_device_file { fs::write(file, "") } else { fs::remove_file(file) };
@@ -52,8 +56,8 @@ pub fn generate_procfs(root: &Path, scenario: &Scenario) {
         let (process, started) = (root.join(pid.to_string()), (10_000 - opener.age_seconds) * 100);
         write(&process, &[("stat", &format!("{pid} ({}) S{} {started} 0", opener.name, " 0".repeat(18)))]);
         fs::create_dir(process.join("fd")).unwrap();
-        for descriptor in 0..opener.files {
-            symlink(format!("/dev/nvidia{}", opener.gpu), process.join(format!("fd/{descriptor}"))).unwrap();
+        for (descriptor, file) in scenario.open_files(opener.gpu, opener.files).iter().enumerate() {
+            symlink(format!("/dev/{file}"), process.join(format!("fd/{descriptor}"))).unwrap();
         }
     }
     let flags = if scenario.is_guest { "fpu hypervisor" } else { "fpu" };
@@ -146,7 +150,7 @@ fn generate_adapter(root: &Path, scenario: &Scenario, index: usize, adapter: &Ad
     write(&port, &[(&format!("gids/{gid_index}"), &gid), (&format!("gid_attrs/types/{gid_index}"), "RoCE v2")]);
 }
 
-fn write(directory: &Path, attributes: &[(&str, &str)]) {
+pub fn write(directory: &Path, attributes: &[(&str, &str)]) {
     for (name, value) in attributes {
         let file = directory.join(name);
         fs::create_dir_all(file.parent().unwrap()).unwrap();

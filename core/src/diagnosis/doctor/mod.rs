@@ -1,6 +1,8 @@
 //! A one-off review: is this node set up for fast collectives?
 
 mod nccl_settings;
+mod nvshmem;
+mod rocm;
 
 use serde::{Deserialize, Serialize};
 
@@ -58,9 +60,13 @@ pub(crate) fn review(topology: &Topology) -> Vec<Remark> {
     let mut review = Review::default();
     if topology.gpus.is_empty() {
         review.ok("gpus", "there is no GPU");
+    } else if topology.is_amd() {
+        rocm::review(topology, &mut review);
+        peer_paths(topology, &mut review);
     } else {
         software(topology, &mut review);
         fabric(topology, &mut review);
+        nvshmem::review(topology, &mut review);
         peer_paths(topology, &mut review);
     }
     for oddity in standing::oddities(topology) {
@@ -78,11 +84,19 @@ pub(crate) fn review(topology: &Topology) -> Vec<Remark> {
     review.0
 }
 
+fn why_unread<'a>(topology: &'a Topology, source: &str) -> &'a str {
+    topology.unread.iter().find(|why| why.starts_with(source)).map_or("it could not be read", String::as_str)
+}
+
+/// Major and minor.
+fn release(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.split(['.', '-']).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
 fn software(topology: &Topology, review: &mut Review) {
     let version = |name| topology.host.software.get(name);
-    let why_unread = |source| {
-        topology.unread.iter().find(|why| why.starts_with(source)).map_or("it could not be read", String::as_str)
-    };
+    let why_unread = |source| why_unread(topology, source);
     match (version("driver"), version("cuda")) {
         (Some(driver), cuda) => {
             review.ok("driver", format!("{driver}, which runs CUDA up to {}", cuda.map_or("?", String::as_str)))
@@ -105,7 +119,7 @@ fn software(topology: &Topology, review: &mut Review) {
             "Run nvidia-persistenced.",
         );
     }
-    let major = |version: &String| version.split('.').next()?.parse::<u32>().ok();
+    let major = |version: &String| release(version).map(|(major, _)| major);
     match (version("nccl"), version("nccl_cuda").zip(version("cuda"))) {
         (None, _) => review.say(
             "nccl",
@@ -197,6 +211,7 @@ fn adapters(topology: &Topology, review: &mut Review) {
     }
     match (topology.host.peer_memory, topology.host.open_driver) {
         _ if topology.gpus.is_empty() => {}
+        _ if topology.is_amd() => review.ok("gpudirect", "only `check --probe rdma_loopback` shows whether it works"),
         (true, _) => {
             review.ok("gpudirect", "nvidia_peermem is loaded; only `check --probe rdma_loopback` proves that it works")
         }

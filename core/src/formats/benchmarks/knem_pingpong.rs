@@ -18,6 +18,9 @@ pub(super) struct Pingpong(Option<Run>);
 
 impl Reader for Pingpong {
     fn take(&mut self, line: &Line, finished: &mut VecDeque<Run>) {
+        if !line.whole.contains("MB/s") {
+            return;
+        }
         for found in ROW.captures_iter(&line.whole) {
             let Ok(size_bytes) = found[1].parse() else { continue };
             if self.0.iter().flat_map(|run| run.rows.last()).any(|last| last.size_bytes >= size_bytes) {

@@ -39,6 +39,11 @@ patterns! {
     );
 }
 
+/// Most lines do not match, and `is_match` allocates nothing.
+pub(super) fn captures<'a>(pattern: &Regex, text: &'a str) -> Option<regex::Captures<'a>> {
+    pattern.is_match(text).then(|| pattern.captures(text))?
+}
+
 /// Splits at any kind of line end. The tools write ASCII, so NULs are UTF-16's and any other byte is part
 /// of a byte-order mark or a fancy space.
 pub(super) struct Lines<R> {
@@ -63,8 +68,11 @@ impl<R: BufRead> Lines<R> {
                 Ok([]) => return Ok(Some(line).filter(|line| !line.is_empty())),
                 chunk => chunk?,
             };
-            let (mut used, mut has_ended) = (0, false);
-            for &byte in chunk {
+            let room = &chunk[..chunk.len().min(MAX_LINE_BYTES - 1 - line.len())];
+            let (mut used, mut has_ended) = (room.iter().take_while(|byte| matches!(byte, b' '..=b'~')).count(), false);
+            line.push_str(str::from_utf8(&chunk[..used]).unwrap_or_default());
+            self.is_after_return &= used == 0;
+            for &byte in &chunk[used..] {
                 used += 1;
                 let is_second_half = byte != 0 && std::mem::replace(&mut self.is_after_return, byte == b'\r');
                 match byte {
@@ -111,20 +119,25 @@ impl Line {
         }
 
         // One that comes later in the line may be that of whoever interrupted it.
-        let leading = TAG.captures(raw).filter(|tag| raw[..tag.get_match().start()].trim().is_empty());
+        let has_tag = TAG.is_match(raw);
+        let leading =
+            has_tag.then(|| TAG.captures(raw)).flatten().filter(|tag| raw[..tag.get_match().start()].trim().is_empty());
         let tag = leading.and_then(|tag| tag.get(1).or(tag.get(2)));
-        let untagged = TAG.replace_all(raw, " ");
+        let untagged = if has_tag { TAG.replace_all(raw, " ") } else { raw.into() };
         let (whole, host) = match message {
             Some(_) => untagged.rsplit_once(' ').unwrap_or_default(),
             None => (&*untagged, ""),
         };
-        let own_label = LABEL.captures(whole).and_then(|label| label.get(1).or(label.get(2)).or(label.get(3)));
-        let text = match own_label {
+        let own_label = captures(&LABEL, whole).and_then(|label| label.get(1).or(label.get(2)).or(label.get(3)));
+        let mut text = match own_label {
             // It comes again wherever the launcher has read a piece of a row.
             Some(label) => whole[label.end()..].replace(&format!("{} ", label.as_str()), " "),
             None => whole.to_owned(),
         };
-        let text = text.replace(['|', '`'], " ").trim_start_matches([' ', '>']).trim_end().to_owned();
+        if text.contains('|') || text.contains('`') {
+            text = text.replace(['|', '`'], " ");
+        }
+        let text = text.trim_start_matches([' ', '>']).trim_end().to_owned();
         (!text.is_empty()).then(|| Self {
             number,
             label: tag.or(own_label).map_or("", |label| label.as_str()).to_owned(),
@@ -138,8 +151,13 @@ impl Line {
         self.text.split_ascii_whitespace().collect()
     }
 
+    /// `contains` is many times quicker, and most lines lack what is sought.
+    pub fn find(&self, part: &str) -> Option<usize> {
+        self.text.contains(part).then(|| self.text.find(part))?
+    }
+
     /// The word after `key`.
     pub fn after(&self, key: &str) -> Option<&str> {
-        self.text.split_once(key)?.1.trim_start_matches([' ', ':']).split(' ').next()
+        self.text[self.find(key)? + key.len()..].trim_start_matches([' ', ':']).split(' ').next()
     }
 }

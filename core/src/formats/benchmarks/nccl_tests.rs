@@ -93,7 +93,7 @@ impl Reader for NcclTests {
             }
             self.open(stage, line).take_heading(line);
         } else if let Some(start) =
-            LAST_WORDS.iter().find_map(|words| line.text.find(words)).or(is_obituary(line).then_some(0))
+            LAST_WORDS.iter().find_map(|words| line.find(words)).or(is_obituary(line).then_some(0))
         {
             if self.open.is_none()
                 && !self.has_last_run_failed

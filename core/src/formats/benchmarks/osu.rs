@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::lines::{Line, patterns};
+use super::lines::{Line, captures, patterns};
 use super::{Reader, add_row, at, is_obituary, quantity};
 use crate::model::{Reason, Row, Run, text};
 
@@ -36,7 +36,7 @@ struct Columns {
 
 impl Reader for Osu {
     fn take(&mut self, line: &Line, finished: &mut VecDeque<Run>) {
-        if let Some(title) = TITLE.captures(&line.text) {
+        if let Some(title) = captures(&TITLE, &line.text) {
             self.finish(finished);
             let test = text::slug(&title[1]);
             // The others run on any number of ranks, and do not say how many.
@@ -47,7 +47,7 @@ impl Reader for Osu {
                     .any(|rest| rest.trim_start_matches("_bi_directional").strip_prefix('_') == Some(kind))
             });
             self.run = Some(Run { ranks: is_of_two.then_some(2), ..Run::new("osu", Some(&test), Some(line.number)) });
-        } else if let Some(header) = HEADER.captures(&line.text).filter(|_| self.run.is_some() || is_heading(line)) {
+        } else if let Some(header) = captures(&HEADER, &line.text).filter(|_| self.run.is_some() || is_heading(line)) {
             // A table for each data type follows one title.
             let next = self.run.as_ref().filter(|run| !run.rows.is_empty()).map(|run| (run.test.clone(), run.ranks));
             next.iter().for_each(|_| self.finish(finished));
@@ -55,7 +55,7 @@ impl Reader for Osu {
             self.run.get_or_insert_with(|| Run { ranks, ..Run::new("osu", test.as_deref(), Some(line.number)) });
             let skipped = line.text[..header.get_match().start()].split_whitespace().count();
             self.columns = Some(Columns { has_size: header.get(1).is_some(), is_time: &header[2] == "(us)", skipped });
-        } else if super::Source::may_begin_with(line) {
+        } else if self.run.is_some() && super::Source::may_begin_with(line) {
             self.finish(finished);
         } else if let Some(run) = &mut self.run {
             let words = line.words();

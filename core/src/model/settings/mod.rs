@@ -122,6 +122,12 @@ section! {
         cuda: PathBuf = "libcuda.so.1".into(),
         /// NCCL.
         nccl: PathBuf = "libnccl.so.2".into(),
+        /// NVSHMEM's host library. A bare name is first looked for under `NVSHMEM_HOME`.
+        nvshmem: PathBuf = "libnvshmem_host.so.3".into(),
+        /// The HIP runtime. A bare name is also tried with a version, and under `ROCM_PATH` or `/opt/rocm`.
+        hip: PathBuf = "libamdhip64.so".into(),
+        /// RCCL, likewise.
+        rccl: PathBuf = "librccl.so.1".into(),
     }
 }
 
@@ -134,6 +140,8 @@ section! {
         pcie: Pcie = Pcie::default(),
         /// The `peer_copy` probe.
         peer_copy: PeerCopy = PeerCopy::default(),
+        /// The `nvshmem` probe.
+        nvshmem: Nvshmem = Nvshmem::default(),
         /// The `rdma_loopback` probe.
         rdma_loopback: RdmaLoopback = RdmaLoopback::default(),
         /// The `host_copy` probe.
@@ -216,6 +224,17 @@ probe_section! {
     }
 }
 
+probe_section! {
+    /// The `nvshmem` probe.
+    Nvshmem every minutes(60), within minutes(2), {
+        /// Bytes in one put.
+        #[serde(with = "spelling::size")]
+        size: u64 = 16 * MIB,
+        /// For tests on one GPU.
+        elements_per_gpu: u32 = 1,
+    }
+}
+
 // With a half-seated bridge, asking for the links' state has taken two minutes.
 probe_section! {
     /// The `gpu_links` probe.
@@ -270,7 +289,7 @@ section! {
         #[serde(with = "spelling::duration")]
         startup_grace: Duration = minutes(2),
         /// Programs whose open device files are no sign of a job, as `ps -o comm` names them.
-        monitors: Vec<String> = ["nvidia-smi", "nv-hostengine", "dcgm-exporter"].map(String::from).into(),
+        monitors: Vec<String> = ["nvidia-smi", "nv-hostengine", "dcgm-exporter", "amd-smi", "rocm-smi"].map(String::from).into(),
         /// The pause, or the pod as `namespace/name`, on whose behalf this process probes. Its GPUs count as free.
         owner: Option<String> = None,
         /// The resident host memory at which a worker is killed.
@@ -327,6 +346,7 @@ impl Settings {
             Probe::HostCopy => self.probes.host_copy.timing(),
             Probe::RdmaPorts => self.probes.rdma_ports.timing(),
             Probe::PeerCopy => self.probes.peer_copy.timing(),
+            Probe::Nvshmem => self.probes.nvshmem.timing(),
             Probe::GpuLinks => self.probes.gpu_links.timing(),
             Probe::Topology => self.probes.topology.timing(),
             Probe::KernelLog => self.probes.kernel_log.timing(),

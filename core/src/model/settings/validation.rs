@@ -30,6 +30,8 @@ impl Settings {
         count("probes.allreduce.ranks_per_gpu", probes.allreduce.ranks_per_gpu, 1..=8)?;
         bytes("probes.pcie.size", probes.pcie.size, 1024..=1024 * MIB)?;
         bytes("probes.peer_copy.size", probes.peer_copy.size, 1024..=1024 * MIB)?;
+        bytes("probes.nvshmem.size", probes.nvshmem.size, 1024..=1024 * MIB)?;
+        count("probes.nvshmem.elements_per_gpu", probes.nvshmem.elements_per_gpu, 1..=8)?;
         bytes("probes.host_copy.size", probes.host_copy.size, 1024..=1024 * MIB)?;
         bytes("probes.rdma_loopback.size", probes.rdma_loopback.size, 1024..=64 * MIB)?;
         let pairs: std::collections::BTreeSet<_> = probes.rdma_loopback.port_pairs().collect();

@@ -137,7 +137,7 @@ impl Benchmark {
     }
 
     fn route(&self, is_across_nodes: bool, ports: &[crate::RdmaPort]) -> Result<Route, Obstacle> {
-        Route::new(self.request.network, self.request.preset, is_across_nodes, ports, &nccl_settings())
+        Route::new(self.request.network, self.request.preset, is_across_nodes, ports, &nccl_settings(&self.settings))
     }
 
     fn prepare(

@@ -202,7 +202,7 @@ impl Request {
 }
 
 impl Gpus {
-    /// `visible` is `CUDA_VISIBLE_DEVICES`, by which a scheduler may have given us only some.
+    /// `visible` is `CUDA_VISIBLE_DEVICES` or its like, by which a scheduler may have given us only some.
     pub(super) fn choose(&self, node: &[Gpu], visible: Option<&str>) -> Result<Vec<Gpu>, Obstacle> {
         let find = |among: &[Gpu], name: &str| {
             let by_index =
@@ -214,7 +214,7 @@ impl Gpus {
             None => node.to_vec(),
         };
         let lacks = |what: String| {
-            let by = if visible.is_some() { ", by CUDA_VISIBLE_DEVICES" } else { "" };
+            let by = if visible.is_some() { ", by its VISIBLE_DEVICES variable" } else { "" };
             Reason::NoGpu.because(format_args!("{what}: this process sees {} GPUs{by}", seen.len()))
         };
         let chosen = match self {

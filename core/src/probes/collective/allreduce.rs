@@ -7,11 +7,11 @@ use super::team::Team;
 use super::{LATENCY_WORDS, environment, switched_rate};
 use crate::model::settings::Settings;
 use crate::model::units::median;
-use crate::model::{ALL, Collective, Gpu, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
+use crate::model::{Collective, Measure, Obstacle, Reason, Sample, Subject, Survey, TargetReport};
 use crate::probes::pattern::{Pattern, Summands};
 use crate::probes::threads::{both, each};
-use crate::probes::{Bench, gpu_setup, repeats};
-use crate::sys::gpu::{Buffer, Runtime};
+use crate::probes::{Bench, all_of, gpu_setup, repeats};
+use crate::sys::gpu::Buffer;
 use crate::sys::nccl::Roll;
 
 const BANDWIDTH_SECONDS: f64 = 0.02;
@@ -25,11 +25,7 @@ pub(in crate::probes) fn plan(survey: &Survey, settings: &Settings) -> Result<Ve
     if gpus.len() == 1 && settings.probes.allreduce.ranks_per_gpu == 1 {
         return Err(Reason::SingleGpu.because("with one GPU an allreduce crosses no link"));
     }
-    let over = |gpus: Vec<Gpu>| {
-        let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.as_str()).collect();
-        let is_all = survey.gpus_on_bus.iter().all(|address| addresses.contains(&address.as_str()));
-        Subject::new(if is_all { ALL.to_owned() } else { addresses.join("+") }, Part::Gpus(gpus))
-    };
+    let over = |gpus| all_of(survey, gpus);
     // An owner's share of the node is verified and gets no baseline: eight GPUs have 247 such sets.
     let mut shares = BTreeMap::<_, Vec<_>>::new();
     for gpu in gpus.iter().filter(|gpu| gpu.lent_by.is_some()) {
@@ -42,15 +38,14 @@ pub(in crate::probes) fn plan(survey: &Survey, settings: &Settings) -> Result<Ve
 }
 
 pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
-    let Settings { libraries, probes, .. } = &bench.settings;
     let gpus = super::seats(bench, subject);
-    let words = probes.allreduce.size as usize / size_of::<f32>();
+    let words = bench.settings.probes.allreduce.size as usize / size_of::<f32>();
     let summands = Summands::new(Pattern::random(), gpus.len() as u32);
 
     let ((nccl, version), ranks) = both(
         || super::load(bench),
         || {
-            let runtime = Runtime::load(libraries)?;
+            let runtime = bench.runtime()?;
             each((0..).zip(&gpus), |(index, gpu)| Rank::new(Rank::open(runtime, gpu)?, gpu, index, words))
         },
     )?;

@@ -43,7 +43,7 @@ fn seats<'a>(bench: &Bench, subject: &'a Subject) -> Vec<&'a Gpu> {
 
 /// The library and its version.
 fn load(bench: &Bench) -> Result<(Nccl, String), Obstacle> {
-    let nccl = Nccl::load(&bench.settings.libraries.nccl)?;
+    let nccl = Nccl::load(&bench.settings.libraries, bench.vendor)?;
     let [major, minor, patch] = nccl.version()?;
     let version = format!("{major}.{minor}.{patch}");
     if bench.settings.probes.allreduce.ranks_per_gpu > 1 && (major, minor) < (2, 30) {

@@ -7,7 +7,7 @@ use crate::probes::Bench;
 use crate::probes::pattern::{Errors, POISON, Pattern, Summands};
 use crate::probes::sweep::{Caller, Opened, Seating, Step, Timing};
 use crate::probes::threads::{both, each};
-use crate::sys::gpu::{Buffer, Runtime};
+use crate::sys::gpu::Buffer;
 use crate::sys::nccl::Roll;
 
 const WORD: usize = size_of::<f32>();
@@ -21,7 +21,7 @@ pub(in crate::probes) fn serve(
 ) -> Result<(), Obstacle> {
     let gpus = super::seats(bench, subject);
     let open = || {
-        let runtime = Runtime::load(&bench.settings.libraries)?;
+        let runtime = bench.runtime()?;
         each(&gpus, |gpu| Rank::open(runtime, gpu))
     };
     let ((nccl, version), devices) = both(|| super::load(bench), open)?;

@@ -8,13 +8,13 @@ use rustix::thread::CapabilitySet;
 
 use crate::formats::nccl_conf;
 use crate::model::settings::Settings;
-use crate::model::{Host, Knem, Seen, text};
+use crate::model::{Host, Knem, Seen, Vendor, text};
 use crate::probes::knem;
 use crate::sys::sysfs;
 
 const MAX_SETTINGS: usize = 100;
 
-pub(super) fn describe(settings: &Settings) -> Host {
+pub(super) fn describe(settings: &Settings, vendor: Vendor) -> Host {
     let (proc, sys) = (&settings.path.procfs, &settings.path.sysfs);
     let kernel =
         sysfs::text(proc.join("sys/kernel/osrelease")).map(|release| ("kernel".to_owned(), text::one_line(&release)));
@@ -24,7 +24,7 @@ pub(super) fn describe(settings: &Settings) -> Host {
         rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     Host {
         software: kernel.into_iter().collect(),
-        nccl_settings: Some(nccl_settings()),
+        nccl_settings: Some(nccl_settings(vendor)),
         virtual_machine: flags.map(|flags| flags.split(' ').any(|flag| flag == "hypervisor")),
         memlock_bytes: getrlimit(Resource::Memlock).maximum.filter(|_| !may_lock_all),
         shm_bytes: shm_bytes(&proc.join("self/mounts")),
@@ -32,6 +32,8 @@ pub(super) fn describe(settings: &Settings) -> Host {
         open_driver: sysfs::text(proc.join("driver/nvidia/version"))
             .map(|version| version.contains("Open Kernel Module")),
         fabric_manager: None,
+        nvshmem: None,
+        omniperf: None,
         interfaces: sysfs::names(sys.join("class/net")).iter().take(1000).map(|name| text::one_line(name)).collect(),
         knem: match knem::observe(settings).0 {
             Seen::Knem(Some(knem)) => Some(Knem { counters: BTreeMap::new(), ..knem }),
@@ -41,10 +43,12 @@ pub(super) fn describe(settings: &Settings) -> Host {
 }
 
 /// What NCCL would apply in this process: the environment, then the user's file, then the system's.
-pub(crate) fn nccl_settings() -> BTreeMap<String, String> {
-    let in_home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".nccl.conf"));
+pub(in crate::probes) fn nccl_settings(vendor: Vendor) -> BTreeMap<String, String> {
+    let name = if vendor == Vendor::Amd { "rccl.conf" } else { "nccl.conf" };
+    let in_home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(format!(".{name}")));
     let users = std::env::var_os("NCCL_CONF_FILE").map(PathBuf::from).or_else(in_home);
-    let files: Vec<_> = [Some("/etc/nccl.conf".into()), users].into_iter().flatten().filter_map(sysfs::text).collect();
+    let files: Vec<_> =
+        [Some(Path::new("/etc").join(name)), users].into_iter().flatten().filter_map(sysfs::text).collect();
     let variables = std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
     let mut settings: BTreeMap<_, _> =
         files.into_iter().chain(variables).flat_map(|text| nccl_conf::settings(&text).collect::<Vec<_>>()).collect();

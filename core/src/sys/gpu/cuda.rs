@@ -6,11 +6,17 @@ use std::ptr::{null, null_mut};
 
 use super::{Api, Buffer, Handle, Result};
 use crate::model::Reason;
-use crate::sys::library::{self, functions};
+use crate::sys::library::{self, constants, functions};
 
-const CU_STREAM_NON_BLOCKING: c_uint = 1;
-const CUDA_ERROR_STUB_LIBRARY: c_int = 34;
-const CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: c_int = 803;
+constants! {
+    CU_STREAM_NON_BLOCKING: c_uint = 1;
+    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
+    CUDA_ERROR_STUB_LIBRARY: c_int = 34;
+    CUDA_ERROR_PEER_ACCESS_UNSUPPORTED: c_int = 217;
+    CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: c_int = 704;
+    CUDA_ERROR_TOO_MANY_PEERS: c_int = 711;
+    CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: c_int = 803;
+}
 
 functions! {
     Functions {
@@ -127,12 +133,11 @@ impl Api for Cuda {
     }
 
     fn reach(&self, peer: Handle) -> Result<()> {
-        const UNSUPPORTED: c_int = 217;
-        const ALREADY_ENABLED: c_int = 704;
-        const TOO_MANY_PEERS: c_int = 711;
         // SAFETY: the handle came from this library.
         match unsafe { (self.0.cuCtxEnablePeerAccess)(peer, 0) } {
-            UNSUPPORTED | ALREADY_ENABLED | TOO_MANY_PEERS => Ok(()),
+            CUDA_ERROR_PEER_ACCESS_UNSUPPORTED | CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED | CUDA_ERROR_TOO_MANY_PEERS => {
+                Ok(())
+            }
             status => self.check("cuCtxEnablePeerAccess", status),
         }
     }
@@ -144,7 +149,6 @@ impl Api for Cuda {
     #[cfg(feature = "rdma")]
     fn export(&self, buffer: Buffer) -> Result<std::os::fd::OwnedFd> {
         use std::os::fd::FromRawFd;
-        const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
         let too_old = || Reason::VendorError.because("the driver is older than CUDA 11.7");
         let (export, mut descriptor) = (self.0.cuMemGetHandleForAddressRange.ok_or_else(too_old)?, -1);
         // SAFETY: for this handle type the out-pointer is to an int.
@@ -166,5 +170,16 @@ impl Api for Cuda {
         call!(self, cuEventSynchronize(end))?;
         call!(self, cuEventElapsedTime(&mut milliseconds, start, end))?;
         Ok(f64::from(milliseconds) / 1e3)
+    }
+}
+
+#[cfg(test)]
+mod lab {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the vendors' headers; run by `make test-lab`"]
+    fn it_fits_the_header() {
+        crate::sys::headers::check(&["cuda.h"], [Functions::claims(), constant_claims()]);
     }
 }

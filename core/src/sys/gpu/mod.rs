@@ -1,12 +1,13 @@
 //! One safe interface to a GPU, whoever made it.
 
 mod cuda;
+mod hip;
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use crate::model::settings::Libraries;
-use crate::model::{Obstacle, Reason};
+use crate::model::{Obstacle, Reason, Vendor};
 
 type Result<T> = std::result::Result<T, Obstacle>;
 
@@ -51,8 +52,11 @@ trait Api: Sync {
 pub(crate) struct Runtime(&'static dyn Api);
 
 impl Runtime {
-    pub fn load(libraries: &Libraries) -> Result<Self> {
-        Ok(Self(Box::leak(Box::new(cuda::Cuda::start(&libraries.cuda)?))))
+    pub fn load(libraries: &Libraries, vendor: Vendor) -> Result<Self> {
+        Ok(Self(match vendor {
+            Vendor::Nvidia => Box::leak(Box::new(cuda::Cuda::start(&libraries.cuda)?)),
+            Vendor::Amd => Box::leak(Box::new(hip::Hip::start(&libraries.hip)?)),
+        }))
     }
 
     /// Gives a stream of its own on the GPU at this PCI address.
@@ -180,7 +184,7 @@ const WORD: usize = size_of::<u32>();
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
     pub(super) address: u64,
-    bytes: usize,
+    pub(super) bytes: usize,
 }
 
 impl Buffer {
@@ -220,7 +224,7 @@ mod tests {
     fn first_gpu() -> Device {
         let libraries = Libraries::default();
         let gpu = crate::sys::nvml::Nvml::load(&libraries.nvml).unwrap().gpus(&[]).unwrap().remove(0);
-        Runtime::load(&libraries).unwrap().open(&gpu.address).unwrap()
+        Runtime::load(&libraries, Vendor::Nvidia).unwrap().open(&gpu.address).unwrap()
     }
 
     /// The calls of `peer_copy`, with one GPU as both ends.

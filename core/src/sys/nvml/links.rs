@@ -8,27 +8,84 @@ use nvml_wrapper_sys::bindings::{nvmlFieldValue_t, nvmlGpuFabricInfo_v2_t};
 
 use super::{Nvml, address_of};
 use crate::model::{Fabric, GpuCondition, GpuInfo, GpuLinks, NvLink, SWITCH, Throttle, text};
+use crate::sys::library::constants;
 
-const MAX_LINKS: u32 = 36;
-const INVALID_ARGUMENT: u32 = 2;
-const NOT_SUPPORTED: u32 = 3;
-
-mod field {
-    pub const COMMON_SPEED: u32 = 90;
-    pub const PCIE_REPLAYS: u32 = 94;
-    pub const SPEED: u32 = 164;
-    pub const STATE: u32 = 165;
-    /// Each kind of error, with the per-link fields that add up to it (NVLink 4, then 5), and the
-    /// whole-GPU fields of older generations.
-    pub const ERRORS: &[(&str, &[u32], &[u32])] = &[
-        ("crc", &[163], &[38, 45]),
-        ("replay", &[161], &[52]),
-        ("recovery", &[162, 213], &[59]),
-        ("recovery_failed", &[214], &[]),
-        ("packet", &[206, 207, 208, 209, 210, 211, 212], &[]),
-        ("symbol", &[221], &[]),
-    ];
+constants! {
+    NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL: u32 = 38;
+    NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL: u32 = 45;
+    NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: u32 = 52;
+    NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL: u32 = 59;
+    NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON: u32 = 90;
+    NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY: u32 = 161;
+    NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY: u32 = 162;
+    NVML_FI_DEV_NVLINK_ERROR_DL_CRC: u32 = 163;
+    NVML_FI_DEV_NVLINK_GET_SPEED: u32 = 164;
+    NVML_FI_DEV_NVLINK_GET_STATE: u32 = 165;
+    NVML_FI_DEV_NVLINK_COUNT_MALFORMED_PACKET_ERRORS: u32 = 206;
+    NVML_FI_DEV_NVLINK_COUNT_BUFFER_OVERRUN_ERRORS: u32 = 207;
+    NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS: u32 = 208;
+    NVML_FI_DEV_NVLINK_COUNT_RCV_REMOTE_ERRORS: u32 = 209;
+    NVML_FI_DEV_NVLINK_COUNT_RCV_GENERAL_ERRORS: u32 = 210;
+    NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS: u32 = 211;
+    NVML_FI_DEV_NVLINK_COUNT_XMIT_DISCARDS: u32 = 212;
+    NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS: u32 = 213;
+    NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS: u32 = 214;
+    NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS: u32 = 221;
+    NVML_FI_DEV_PCIE_REPLAY_COUNTER: u32 = 94;
+    NVML_ERROR_INVALID_ARGUMENT: u32 = 2;
+    NVML_ERROR_NOT_SUPPORTED: u32 = 3;
+    NVML_NVLINK_MAX_LINKS: u32 = 36;
+    NVML_NVLINK_STATE_ACTIVE: u32 = 1;
+    NVML_NVLINK_STATE_SLEEP: u32 = 2;
+    NVML_NVLINK_DEVICE_TYPE_GPU: u32 = 0;
+    NVML_NVLINK_DEVICE_TYPE_SWITCH: u32 = 2;
+    NVML_VALUE_TYPE_UNSIGNED_INT: u32 = 1;
+    NVML_VALUE_TYPE_UNSIGNED_LONG: u32 = 2;
+    NVML_VALUE_TYPE_UNSIGNED_LONG_LONG: u32 = 3;
+    NVML_GPU_FABRIC_STATE_NOT_STARTED: u8 = 1;
+    NVML_GPU_FABRIC_STATE_IN_PROGRESS: u8 = 2;
+    NVML_GPU_FABRIC_STATE_COMPLETED: u8 = 3;
+    nvmlGpuFabricInfo_v2: u32 = size_of::<nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24;
+    NVML_P2P_CAPS_INDEX_READ: u32 = 0;
+    NVML_P2P_STATUS_OK: u32 = 0;
+    NVML_P2P_STATUS_UNKNOWN: u32 = 6;
+    nvmlClocksEventReasonSwPowerCap: u64 = 0x04;
+    nvmlClocksThrottleReasonHwSlowdown: u64 = 0x08;
+    nvmlClocksEventReasonSwThermalSlowdown: u64 = 0x20;
+    nvmlClocksThrottleReasonHwThermalSlowdown: u64 = 0x40;
+    nvmlClocksThrottleReasonHwPowerBrakeSlowdown: u64 = 0x80;
 }
+
+/// Each kind of error, with the per-link fields that add up to it (NVLink 4, then 5), and the
+/// whole-GPU fields of older generations.
+const ERRORS: &[(&str, &[u32], &[u32])] = &[
+    (
+        "crc",
+        &[NVML_FI_DEV_NVLINK_ERROR_DL_CRC],
+        &[NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL, NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL],
+    ),
+    ("replay", &[NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY], &[NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL]),
+    (
+        "recovery",
+        &[NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY, NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS],
+        &[NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL],
+    ),
+    ("recovery_failed", &[NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS], &[]),
+    (
+        "packet",
+        &[
+            NVML_FI_DEV_NVLINK_COUNT_MALFORMED_PACKET_ERRORS,
+            NVML_FI_DEV_NVLINK_COUNT_BUFFER_OVERRUN_ERRORS,
+            NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
+            NVML_FI_DEV_NVLINK_COUNT_RCV_REMOTE_ERRORS,
+            NVML_FI_DEV_NVLINK_COUNT_RCV_GENERAL_ERRORS,
+            NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
+            NVML_FI_DEV_NVLINK_COUNT_XMIT_DISCARDS,
+        ],
+        &[],
+    ),
+    ("symbol", &[NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS], &[]),
+];
 
 /// Calls a raw function on a device; `None` if this NVML lacks it.
 macro_rules! raw {
@@ -62,7 +119,9 @@ impl Nvml {
         if !device.mig_mode().is_ok_and(|mode| mode.current != 0) {
             gpu.nvlinks = nvlinks(&device);
             let first = gpu.nvlinks.iter().flatten().find(|link| link.is_up).map(|link| link.index);
-            let speeds = first.map(|link| fields(&device, &[(field::SPEED, link), (field::COMMON_SPEED, 0)]));
+            let speeds = first.map(|link| {
+                fields(&device, &[(NVML_FI_DEV_NVLINK_GET_SPEED, link), (NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0)])
+            });
             gpu.nvlink_bytes_per_second =
                 speeds.into_iter().flatten().flatten().find(|speed| *speed > 0).map(|speed| speed as f64 * 1e6);
             let others = peers.iter().filter(|peer| *peer != gpu.device());
@@ -78,7 +137,7 @@ impl Nvml {
         let count = |is_up| links.as_ref().map(|links| links.iter().filter(|link| link.is_up == is_up).count());
         let sum = |wanted: Vec<(u32, u32)>| fields(&device, &wanted).into_iter().flatten().reduce(u64::saturating_add);
         let mut nvlink_errors = BTreeMap::new();
-        for (kind, of_links, of_gpu) in field::ERRORS.iter().filter(|_| count(true).max(count(false)) > Some(0)) {
+        for (kind, of_links, of_gpu) in ERRORS.iter().filter(|_| count(true).max(count(false)) > Some(0)) {
             let per_link = links.iter().flatten().flat_map(|link| of_links.iter().map(|id| (*id, link.index)));
             let total = sum(per_link.collect()).or_else(|| sum(of_gpu.iter().map(|id| (*id, 0)).collect()));
             nvlink_errors.extend(total.map(|total| ((*kind).to_owned(), total)));
@@ -88,8 +147,9 @@ impl Nvml {
             nvlinks_up: count(true),
             nvlinks_down: count(false),
             nvlink_errors,
-            pcie_replays: sum(vec![(field::PCIE_REPLAYS, 0)]),
+            pcie_replays: sum(vec![(NVML_FI_DEV_PCIE_REPLAY_COUNTER, 0)]),
             fabric: fabric(&device),
+            ..GpuLinks::default()
         })
     }
 
@@ -98,10 +158,10 @@ impl Nvml {
         let hertz = |clock| device.clock_info(clock).ok().map(|megahertz| f64::from(megahertz) * 1e6);
         let reasons = device.current_throttle_reasons().map_or(0, |reasons| reasons.bits());
         let throttles = [
-            (0x04, Throttle::PowerCap),
-            (0x60, Throttle::Thermal),
-            (0x80, Throttle::PowerBrake),
-            (0x08, Throttle::Hardware),
+            (nvmlClocksEventReasonSwPowerCap, Throttle::PowerCap),
+            (nvmlClocksEventReasonSwThermalSlowdown | nvmlClocksThrottleReasonHwThermalSlowdown, Throttle::Thermal),
+            (nvmlClocksThrottleReasonHwPowerBrakeSlowdown, Throttle::PowerBrake),
+            (nvmlClocksThrottleReasonHwSlowdown, Throttle::Hardware),
         ];
         Some(GpuCondition {
             device: address.to_owned(),
@@ -121,15 +181,15 @@ impl Nvml {
 /// `None` unless every link answers: half a list would look like lost links.
 fn nvlinks(device: &Device) -> Option<Vec<NvLink>> {
     let mut links = Vec::new();
-    for index in 0..MAX_LINKS {
+    for index in 0..NVML_NVLINK_MAX_LINKS {
         let mut state = 0;
         match raw!(device, nvmlDeviceGetNvLinkState(index, &mut state))? {
             0 => {}
-            INVALID_ARGUMENT | NOT_SUPPORTED => continue,
+            NVML_ERROR_INVALID_ARGUMENT | NVML_ERROR_NOT_SUPPORTED => continue,
             _ => return None,
         }
-        const ASLEEP: u64 = 2;
-        let is_up = matches!(state, 1 | 2) || fields(device, &[(field::STATE, index)]) == [Some(ASLEEP)];
+        let is_up = matches!(state, NVML_NVLINK_STATE_ACTIVE | NVML_NVLINK_STATE_SLEEP)
+            || fields(device, &[(NVML_FI_DEV_NVLINK_GET_STATE, index)]) == [Some(NVML_NVLINK_STATE_SLEEP.into())];
         links.push(NvLink { index, is_up, far_end: is_up.then(|| far_end(device, index)).flatten() });
     }
     Some(links)
@@ -138,8 +198,8 @@ fn nvlinks(device: &Device) -> Option<Vec<NvLink>> {
 fn far_end(device: &Device, link: u32) -> Option<String> {
     let mut kind = u32::MAX;
     match (raw!(device, nvmlDeviceGetNvLinkRemoteDeviceType(link, &mut kind))?, kind) {
-        (0, 0) => Some(address_of(&device.link_wrapper_for(link).remote_pci_info().ok()?)),
-        (0, 2) => Some(SWITCH.to_owned()),
+        (0, NVML_NVLINK_DEVICE_TYPE_GPU) => Some(address_of(&device.link_wrapper_for(link).remote_pci_info().ok()?)),
+        (0, NVML_NVLINK_DEVICE_TYPE_SWITCH) => Some(SWITCH.to_owned()),
         _ => None,
     }
 }
@@ -158,8 +218,8 @@ fn fields(device: &Device, wanted: &[(u32, u32)]) -> Vec<Option<u64>> {
         // SAFETY: the union was zeroed, and any bits are valid for its integers.
         let (narrow, wide) = unsafe { (value.value.uiVal, value.value.ullVal) };
         match (value.nvmlReturn, value.valueType) {
-            (0, 1) => Some(narrow.into()),
-            (0, 2 | 3) => Some(wide),
+            (0, NVML_VALUE_TYPE_UNSIGNED_INT) => Some(narrow.into()),
+            (0, NVML_VALUE_TYPE_UNSIGNED_LONG | NVML_VALUE_TYPE_UNSIGNED_LONG_LONG) => Some(wide),
             _ => None,
         }
     };
@@ -169,22 +229,33 @@ fn fields(device: &Device, wanted: &[(u32, u32)]) -> Vec<Option<u64>> {
 fn fabric(device: &Device) -> Option<Fabric> {
     // SAFETY: all-zero bits are valid for this structure, and for the newest and largest version of it.
     let mut room: (nvmlGpuFabricInfo_v2_t, [u64; 8]) = unsafe { std::mem::zeroed() };
-    room.0.version = size_of::<nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24;
+    room.0.version = nvmlGpuFabricInfo_v2;
     // The version says which structure it is.
     match (raw!(device, nvmlDeviceGetGpuFabricInfoV((&raw mut room.0).cast()))?, room.0.state, room.0.status) {
-        (0, 1 | 2, _) => Some(Fabric::Pending),
-        (0, 3, 0) => Some(Fabric::Ready),
+        (0, NVML_GPU_FABRIC_STATE_NOT_STARTED | NVML_GPU_FABRIC_STATE_IN_PROGRESS, _) => Some(Fabric::Pending),
+        (0, NVML_GPU_FABRIC_STATE_COMPLETED, 0) => Some(Fabric::Ready),
         // A GPU with no switch behind it, as in a guest that has one GPU of eight.
-        (0, 3, NOT_SUPPORTED) => None,
-        (0, 3, _) => Some(Fabric::Failed),
+        (0, NVML_GPU_FABRIC_STATE_COMPLETED, NVML_ERROR_NOT_SUPPORTED) => None,
+        (0, NVML_GPU_FABRIC_STATE_COMPLETED, _) => Some(Fabric::Failed),
         _ => None,
     }
 }
 
 fn peer_access(device: &Device, peer: &Device) -> Option<bool> {
-    const READ: u32 = 0;
-    const UNKNOWN: u32 = 6;
-    let mut status = UNKNOWN;
-    (raw!(device, nvmlDeviceGetP2PStatus(peer.handle(), READ, &mut status))? == 0 && status < UNKNOWN)
-        .then_some(status == 0)
+    let mut status = NVML_P2P_STATUS_UNKNOWN;
+    (raw!(device, nvmlDeviceGetP2PStatus(peer.handle(), NVML_P2P_CAPS_INDEX_READ, &mut status))? == 0
+        && status < NVML_P2P_STATUS_UNKNOWN)
+        .then_some(status == NVML_P2P_STATUS_OK)
+}
+
+#[cfg(test)]
+mod lab {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the vendors' headers; run by `make test-lab`"]
+    fn it_fits_the_header() {
+        // The functions and structures are generated from the header, by `nvml-wrapper-sys`.
+        crate::sys::headers::check(&["nvml.h"], [constant_claims()]);
+    }
 }

@@ -47,8 +47,8 @@ impl Nvml {
         Ok(gpus)
     }
 
-    /// How many processes have a context on the GPU, this one included.
-    pub fn process_count(&self, address: &str) -> Option<usize> {
+    /// The processes that have a context on the GPU, this one included.
+    pub fn processes(&self, address: &str) -> Option<BTreeSet<u32>> {
         processes(&self.0.device_by_pci_bus_id(address).ok()?).ok()
     }
 
@@ -86,7 +86,7 @@ fn usage(device: &Device) -> Result<GpuUsage, Obstacle> {
     let mig = mig.is_some_and(|mode| mode.current != 0);
     let exclusive = device.compute_mode().map_err(obstacle("read the compute mode"))? != ComputeMode::Default;
     let (processes, used_bytes) = match (processes(device), device.memory_info()) {
-        (Ok(processes), Ok(memory)) => (processes, memory.used),
+        (Ok(processes), Ok(memory)) => (processes.len(), memory.used),
         // Under MIG these need privilege, and the GPU is not probed either way.
         _ if mig => (0, 0),
         (Err(error), _) => return Err(obstacle("list its processes")(error)),
@@ -99,11 +99,11 @@ fn usage(device: &Device) -> Result<GpuUsage, Obstacle> {
     Ok(GpuUsage { processes, used_bytes, utilisation_percent: utilisation.map(|rates| rates.gpu), mig, exclusive })
 }
 
-fn processes(device: &Device) -> Result<usize, NvmlError> {
+fn processes(device: &Device) -> Result<BTreeSet<u32>, NvmlError> {
     let mut all = device.running_compute_processes()?;
     all.extend(if_supported(device.running_graphics_processes())?.unwrap_or_default());
     all.extend(if_supported(device.mps_running_compute_processes())?.unwrap_or_default());
-    Ok(all.iter().map(|process| process.pid).collect::<BTreeSet<_>>().len())
+    Ok(all.iter().map(|process| process.pid).collect())
 }
 
 fn if_supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {

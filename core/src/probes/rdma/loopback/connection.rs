@@ -35,7 +35,7 @@ impl Connection {
         let (mut sender, mut receiver) = (endpoint(settings, &path.from)?, endpoint(settings, &path.to)?);
         let (pattern, words) = (Pattern::random(), bytes / WORD);
         let (source, destination, memory) = if let Some(gpu) = &path.gpu {
-            let device = Runtime::load(&settings.libraries)?.open(&gpu.address)?;
+            let device = Runtime::load(&settings.libraries, gpu.vendor)?.open(&gpu.address)?;
             let mut staging = device.allocate_pinned(words)?;
             let allocate = || device.allocate(words.next_multiple_of(GPU_PAGE_WORDS));
             let (source, destination) = (allocate()?, allocate()?);

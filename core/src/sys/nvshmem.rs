@@ -1,0 +1,180 @@
+//! NVSHMEM's host library, as in the headers of 3.9. The structures are in their first version, which 3.x all take.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::path::Path;
+use std::ptr::{null, null_mut};
+
+use serde::{Deserialize, Serialize};
+
+use super::gpu::{Buffer, Device, Handle};
+use super::library::{constants, functions};
+use crate::model::{Obstacle, Reason};
+
+type Result<T> = std::result::Result<T, Obstacle>;
+
+constants! {
+    NVSHMEMX_INIT_WITH_UNIQUEID: c_uint = 8;
+    NVSHMEM_STATUS_IS_INITIALIZED: c_int = 2;
+    NVSHMEM_STATUS_FULL_MPG: c_int = 4;
+}
+
+/// Tells the elements where to meet.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[repr(C)]
+pub(crate) struct UniqueId {
+    version: c_int,
+    internal: [u32; 31],
+}
+
+#[repr(C)]
+struct IdArguments {
+    version: c_int,
+    id: *const UniqueId,
+    myrank: c_int,
+    nranks: c_int,
+}
+
+#[repr(C)]
+struct Arguments {
+    version: c_int,
+    uid_args: IdArguments,
+    content: [u8; 96],
+}
+
+#[repr(C)]
+struct Attributes {
+    version: c_int,
+    mpi_comm: *mut c_void,
+    args: Arguments,
+}
+
+const fn first_version<T>() -> c_int {
+    (1 << 16) + size_of::<T>() as c_int
+}
+
+functions! {
+    Functions {
+        fn nvshmemx_vendor_get_version_info(*mut c_int, *mut c_int, *mut c_int);
+        fn nvshmemx_get_uniqueid(*mut UniqueId) -> c_int;
+        fn nvshmemx_set_attr_uniqueid_args(c_int, c_int, *const UniqueId, *mut Attributes) -> c_int;
+        fn nvshmemx_hostlib_init_attr(c_uint, *mut Attributes) -> c_int;
+        fn nvshmemx_init_status() -> c_int;
+        fn nvshmem_malloc(usize) -> u64;
+        fn nvshmemx_putmem_on_stream(u64, u64, usize, c_int, Handle);
+        fn nvshmemx_barrier_all_on_stream(Handle);
+    }
+}
+
+/// Any of its calls may end the process.
+pub(crate) struct Nvshmem(Functions);
+
+/// One processing element, on one GPU.
+pub(crate) struct Element<'a> {
+    functions: &'a Functions,
+    device: &'a Device,
+}
+
+fn check(function: &str, status: c_int) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(Reason::VendorError.because(format_args!("{function} returned {status}"))) }
+}
+
+impl Nvshmem {
+    pub fn load(path: &Path) -> Result<Self> {
+        Functions::load(path).map(Self)
+    }
+
+    pub fn version(&self) -> String {
+        let [mut major, mut minor, mut patch] = [0; 3];
+        // SAFETY: the out-pointers are to live locals.
+        unsafe { (self.0.nvshmemx_vendor_get_version_info)(&mut major, &mut minor, &mut patch) };
+        format!("{major}.{minor}.{patch}")
+    }
+
+    /// It loads the bootstrap plugin.
+    pub fn unique_id(&self) -> Result<UniqueId> {
+        let mut id = UniqueId { version: first_version::<UniqueId>(), internal: [0; 31] };
+        // SAFETY: the out-pointer is to a live local.
+        check("nvshmemx_get_uniqueid", unsafe { (self.0.nvshmemx_get_uniqueid)(&mut id) }).map(|()| id)
+    }
+
+    /// Waits for all `count` elements.
+    pub fn join<'a>(&'a self, device: &'a Device, id: UniqueId, index: u32, count: u32) -> Result<Element<'a>> {
+        device.make_current()?;
+        let uid_args = IdArguments { version: first_version::<IdArguments>(), id: null(), myrank: -1, nranks: -1 };
+        let args = Arguments { version: first_version::<Arguments>(), uid_args, content: [0; 96] };
+        let attributes = Attributes { version: first_version::<Attributes>(), mpi_comm: null_mut(), args };
+        let (id, attributes) = (Box::leak(Box::new(id)), Box::leak(Box::new(attributes)));
+        // SAFETY: the library keeps the two pointers, so they are never freed.
+        let status = unsafe {
+            let set = (self.0.nvshmemx_set_attr_uniqueid_args)(index as c_int, count as c_int, id, attributes);
+            check("nvshmemx_set_attr_uniqueid_args", set)?;
+            check(
+                "nvshmemx_hostlib_init_attr",
+                (self.0.nvshmemx_hostlib_init_attr)(NVSHMEMX_INIT_WITH_UNIQUEID, attributes),
+            )?;
+            (self.0.nvshmemx_init_status)()
+        };
+        if !(NVSHMEM_STATUS_IS_INITIALIZED..=NVSHMEM_STATUS_FULL_MPG).contains(&status) {
+            let detail = format!("NVSHMEM reported success, but could not set the GPU up (status {status})");
+            return Err(Reason::VendorError.because(detail));
+        }
+        Ok(Element { functions: &self.0, device })
+    }
+}
+
+impl Element<'_> {
+    /// All elements must make the same allocations.
+    pub fn allocate(&self, words: usize) -> Result<Buffer> {
+        let bytes = words * size_of::<u32>();
+        // SAFETY: the library is initialised.
+        match unsafe { (self.functions.nvshmem_malloc)(bytes) } {
+            0 => Err(Reason::VendorError.because(format_args!("nvshmem_malloc has no room for {bytes} bytes"))),
+            address => Ok(Buffer { address, bytes }),
+        }
+    }
+
+    /// Enqueues a copy into the other element's twin of `to`.
+    pub fn put(&self, from: Buffer, to: Buffer, element: u32) {
+        let (bytes, stream) = (from.bytes.min(to.bytes), self.device.stream);
+        // SAFETY: both buffers hold that many bytes and are never freed.
+        unsafe { (self.functions.nvshmemx_putmem_on_stream)(to.address, from.address, bytes, element as c_int, stream) }
+    }
+
+    /// Enqueues a wait for all elements, and for their puts.
+    pub fn barrier(&self) {
+        // SAFETY: the library is initialised, and the stream is of its GPU.
+        unsafe { (self.functions.nvshmemx_barrier_all_on_stream)(self.device.stream) }
+    }
+}
+
+#[cfg(test)]
+mod lab {
+    use super::*;
+    use crate::sys::headers;
+
+    headers::shapes!("Record<N>": UniqueId, Attributes);
+
+    macro_rules! layout {
+        ($ours:ty, $theirs:literal, $initializer:literal: $($field:ident),*) => {
+            vec![
+                format!("sizeof({}) == {}", $theirs, size_of::<$ours>()),
+                format!("({} {}).version == {}", $theirs, $initializer, first_version::<$ours>()),
+                $(format!("offsetof({}, {}) == {}", $theirs, stringify!($field), std::mem::offset_of!($ours, $field)),)*
+            ]
+        };
+    }
+
+    #[test]
+    #[ignore = "needs the vendors' headers; run by `make test-lab`"]
+    fn it_fits_the_header() {
+        let claims = [
+            Functions::claims(),
+            constant_claims(),
+            layout!(UniqueId, "nvshmemx_uniqueid_v1", "NVSHMEMX_UNIQUEID_INITIALIZER": version, internal),
+            layout!(IdArguments, "nvshmemx_uniqueid_args_v1", "NVSHMEMX_UNIQUEID_ARGS_INITIALIZER": version, id, myrank, nranks),
+            layout!(Arguments, "nvshmemx_init_args_v1", "NVSHMEMX_INIT_ARGS_INITIALIZER": version, uid_args, content),
+            layout!(Attributes, "nvshmemx_init_attr_v1", "NVSHMEMX_INIT_ATTR_V1_INITIALIZER": version, mpi_comm, args),
+        ];
+        headers::check(&["nvshmem_host.h"], claims);
+    }
+}

@@ -1,0 +1,67 @@
+//! What only a node with AMD's GPUs has. `vendors` has the rest.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::*;
+
+#[test]
+fn ras_counters_and_kernel_events_are_exported() {
+    let mut node = hurried_as(Scenario::mi300x(), &["gpu_links", "kernel_log"]);
+    node.change(|scenario| scenario.gpus[1].xgmi_errors = [5, 2]);
+    node.log(0, "amdgpu 0000:2a:00.0: amdgpu: 2 uncorrectable hardware errors detected in xgmi_wafl block");
+    let exporter = Exporter::start(&node);
+    exporter.wait_for_value(r#"gpu_ras_errors_total{block="xgmi_wafl",device="0000:2a:00.0",level="corrected"}"#, 5.0);
+    exporter.wait_for_value(r#"gpu_nvlink_errors_total{device="0000:2a:00.0",kind="uncorrected"}"#, 2.0);
+    wait_until("the event", || exporter.get("/metrics").text().contains(r#"code="xgmi_uncorrectable""#));
+}
+
+#[test]
+fn a_partitioned_gpu_is_still_one_gpu() {
+    let mut node = Node::new(Scenario::mi300x());
+    node.change(|scenario| scenario.gpus.iter_mut().for_each(|gpu| gpu.mig = true));
+    let topology = run(&node, "topo --json").json();
+    assert_eq!(column(&topology["gpus"], "partitions"), json!(vec![8; 8]));
+    assert_eq!(topology["matrix"]["GPU0"]["GPU7"], "XGMI");
+}
+
+#[test]
+fn doctor_says_what_omniperf_lacks() {
+    let node = Node::new(Scenario::mi300x());
+    let install = |name: &str, content: &str| {
+        let file = node.path("rocm").join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, content).unwrap();
+        fs::set_permissions(file, fs::Permissions::from_mode(0o755)).unwrap();
+    };
+    let doctor = || finish(node.command(LINKPULSE).arg("doctor").env("ROCM_PATH", node.path("rocm"))).stdout;
+    assert_has(doctor(), "neither rocprof-compute nor omniperf is installed");
+    install("bin/rocprof-compute", "");
+    install("requirements.txt", "# For the tables\nnot-a-package>=1.0\n");
+    install(".info/version", "5.7.1-98");
+    assert_has(
+        doctor(),
+        "needs ROCm 6.0 or later, not 5.7.1-98; rocprof or rocprofv2 or rocprofv3 for gfx942; Python's not-a-package",
+    );
+    install("bin/rocprofv3", "");
+    install("requirements.txt", "# None");
+    install(".info/version", "6.4.0");
+    assert_has(doctor(), "rocprof-compute can run here");
+}
+
+#[test]
+fn an_omniperf_folder_gives_series_and_a_slow_sibling_stands_out() {
+    let node = hurried_as(Scenario::mi300x(), &["gpu_links"]);
+    fs::create_dir(node.path("workload")).unwrap();
+    let import = || run(&node, &format!("import {}", node.path("workload").display()));
+    assert_has(import().stderr, "sysinfo.csv");
+    fs::write(node.path("workload/sysinfo.csv"), "\u{feff}hostname,gpu_model\r\nh,MI300X\r\n").unwrap();
+    fs::write(node.path("workload/roofline.csv"), "device,HBMBw\n0,4000\n1,4010\n2,2000\n3,3990\n").unwrap();
+    assert_eq!([import().code, import().code, import().code], [0, 0, 1]);
+    let exporter = Exporter::start(&node);
+    assert_eq!(causes(&exporter.status()), ["imported_slowdown omniperf/hbm/mi300x/gpu2/1nodes"]);
+    assert_eq!(
+        exporter.metric(r#"import_baseline_bandwidth_bytes_per_second{target="omniperf/hbm/mi300x/gpu0/1nodes"}"#),
+        Some(4e12)
+    );
+}
