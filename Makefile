@@ -1,4 +1,4 @@
-.PHONY: run build image image-rocm demo dashboards test test-lab lint bench-baseline bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
+.PHONY: run build image image-rocm demo dashboards test test-lab lint bench-baseline bench-cost bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
 
 PYTHON = target/tools/python/bin
 IMAGE ?= linkpulse:0.1.0
@@ -57,6 +57,11 @@ lint: build-tools $(PYTHON)/ruff
 ## The baseline rules against thousands of simulated node-months.
 bench-baseline: build-tools
 	cargo test --release --locked -p linkpulse-core --lib simulation::full -- --ignored --nocapture
+
+## The exporter's memory, scrape time and CPU beside node_exporter's, and from 8 GPUs to 80.
+PEER ?= $(CURDIR)/target/tools/usr/bin/prometheus-node-exporter
+bench-cost: build-tools monitoring-tools
+	PEER=$(PEER) cargo test --release --locked -p linkpulse --test e2e full_cost -- --ignored --nocapture
 
 ## Months of jobs replayed through the scheduler.
 bench-gaps: build-tools

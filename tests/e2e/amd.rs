@@ -65,3 +65,47 @@ fn an_omniperf_folder_gives_series_and_a_slow_sibling_stands_out() {
         Some(4e12)
     );
 }
+
+#[test]
+fn links_of_different_widths_are_not_siblings() {
+    let mut node = hurried_as(Scenario::mi300x(), &["peer_copy"]);
+    // As on an MI250, where two GPUs share a package.
+    node.change(|scenario| {
+        scenario.rewire(|index| (0..8).filter(|peer| *peer != index).chain([index ^ 1; 3]).collect())
+    });
+    let readings = &check(&node, "peer_copy").1["readings"];
+    assert_near(&readings[0]["value"], 192e9);
+    assert_near(&readings[1]["sibling_ratio"], 1.0);
+}
+
+#[test]
+fn a_card_for_the_console_is_no_gpu_of_ours() {
+    let node = hurried_as(Scenario::mi300x(), &["allreduce"]);
+    for (address, vendor) in [("0000:01:00.0", "0x1002"), ("0000:02:00.0", "0x10de")] {
+        let card = node.path("sys/bus/pci/devices").join(address);
+        fs::create_dir(&card).unwrap();
+        for (file, value) in [("vendor", vendor), ("device", "0x6779"), ("class", "0x030000")] {
+            fs::write(card.join(file), value).unwrap();
+        }
+    }
+    let target = &check(&node, "allreduce").1["targets"][0];
+    assert_eq!([&target["target"], &target["reason"]], ["all", "measured"]);
+}
+
+#[test]
+fn an_error_at_the_cards_own_bridge_is_the_gpus() {
+    let node = hurried_as(Scenario::mi300x(), &["topology", "kernel_log"]);
+    node.log(0, "pcieport 0000:2c:00.0: PCIe Bus Error: severity=Uncorrectable (Fatal), type=Transaction Layer");
+    assert_eq!(causes(&run(&node, "check --json").json()), ["pcie_errors 0000:2a:00.0"]);
+}
+
+#[test]
+fn hips_list_of_gpus_counts_within_rocms() {
+    let node = Node::new(Scenario::mi300x());
+    let mut bench = node.command(LINKPULSE);
+    bench.args(["bench", "allreduce", "-b", "16K", "-e", "16K"]);
+    assert_eq!(finish(bench.envs([("ROCR_VISIBLE_DEVICES", "4,5,6,7"), ("HIP_VISIBLE_DEVICES", "1,3")])).code, 0);
+    let mut opened = node.traced("opened");
+    opened.sort();
+    assert_eq!(opened, ["5", "7"]);
+}

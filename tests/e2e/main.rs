@@ -6,6 +6,7 @@ mod alerting;
 mod amd;
 mod baselines;
 mod bench;
+mod cost;
 mod dashboards;
 mod diagnosis;
 mod door;

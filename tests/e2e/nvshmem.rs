@@ -86,3 +86,12 @@ fn doctor_finds_the_library_and_says_what_the_gpus_lack() {
     node.change(|scenario| scenario.peer_access = false);
     assert_has(doctor(&node), "3 pairs of GPUs have no peer access");
 }
+
+#[test]
+fn gpus_without_peer_access_are_not_a_failure() {
+    let mut node = installed();
+    node.change(|scenario| scenario.peer_access = false);
+    let (_, probe) = check(&node, "nvshmem");
+    assert_eq!((&probe["outcome"], node.traced("element")), (&json!("unsupported"), vec![]));
+    assert_has(&probe["targets"][0]["detail"], "has no peer access");
+}

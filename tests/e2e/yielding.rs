@@ -8,7 +8,7 @@ fn a_probe_is_killed_when_a_process_starts_cuda_and_runs_again_when_that_ends() 
     let exporter = Exporter::start(&node);
     let worker = hung_worker(&node);
     node.change(|scenario| scenario.openers.push(Opener::new("python", 3, 5, 4)));
-    assert_has(&exporter.wait_for_reason("job_arrived")["detail"], "process 5000 (python) has started CUDA");
+    assert_has(&exporter.wait_for_reason("job_arrived")["detail"], "process 5000 (python) has started its runtime");
     assert!(!is_running(&worker));
 
     node.change(|scenario| (scenario.openers, scenario.traps) = Default::default());

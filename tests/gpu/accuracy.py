@@ -30,7 +30,7 @@ def allreduce_beside_nccl_tests(rig):
     print(f"start to exit {median(seconds):.2f} s, nccl-tests {median(peer_seconds):.2f} s: {cost:.2f}")
     assert abs(accuracy - 1) < 0.02
     assert spread < 0.02
-    assert cost <= 0.8
+    assert cost <= 0.75
 
 
 def pcie_beside_a_large_pinned_copy(rig):

@@ -1,10 +1,8 @@
 """The nvshmem probe, with two processing elements on the one GPU."""
 
-import json
 import os
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 from statistics import median
@@ -56,16 +54,11 @@ def nvshmem_put_is_quick_and_small(rig):
         put, barrier = (reading(status, "nvshmem", measure)["value"] for measure in ("put_bandwidth", "latency"))
         print(f"{seconds[-1]:.2f} s: put {put / 1e9:.1f} GB/s, barrier {barrier * 1e6:.0f} us")
 
-    meter = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=5"]
-    meter = rig.start(meter, stdout=subprocess.PIPE)
-    before = int(meter.stdout.readline())
-    for _ in range(3):
-        wait_until_idle()
-        reading(rig.json(*CHECK)[0], "nvshmem", "put_bandwidth")
-    meter.terminate()
-    each = (max(int(line) for line in meter.stdout) - before) / 2
+    each = max(rig.peak_mebibytes(lambda: reading(rig.json(*CHECK)[0], "nvshmem", "latency")) for _ in range(3)) / 2
     print(f"median {median(seconds):.2f} s, {each:.0f} MiB each")
-    print(*(line for line in rig.timed([rig.linkpulse, "doctor"])[0].stdout.splitlines() if "nvshmem" in line), sep="\n")
+    print(
+        *(line for line in rig.timed([rig.linkpulse, "doctor"])[0].stdout.splitlines() if "nvshmem" in line), sep="\n"
+    )
     assert_nothing_is_left(rig)
     assert median(seconds) < 1
     assert 100 < each < 800
@@ -82,19 +75,24 @@ def nvshmem_without_its_plugin(rig):
 
 def nvshmem_with_a_killed_element(rig):
     prepare(rig, installation())
-    rig.set({"baseline.confirmations": 1})
+    others = ("allreduce", "pcie", "host_copy", "topology", "gpu_links")
+    rig.set({f"probes.{name}.enabled": "false" for name in others})
     for delay in (0, 0.1, 0.2, 0.3, 0.4):
+        rig.set({"state.dir": rig.directory / f"state-{delay}"})
         wait_until_idle()
-        check = rig.start([rig.linkpulse, *CHECK, "--json"], stdout=subprocess.PIPE)
+        exporter = rig.serve()
 
-        def elements(check=check):
+        def elements(root=exporter.process.pid):
             parents = processes(rig)
-            return [pid for pid, parent in parents.items() if parents.get(parent) == check.pid]
+            return [pid for pid, parent in parents.items() if parents.get(parent) == root]
 
         victim = max(wait_for("the elements", elements))
         time.sleep(delay)
         os.kill(victim, signal.SIGKILL)
-        [target] = probe(json.loads(check.communicate(timeout=30)[0]), "nvshmem")["targets"]
+        wait_for("the failure", lambda own=exporter: own.metric('probe_runs_total{outcome="failed",probe="nvshmem"}'))
+        [target] = probe(rig.json("status")[0], "nvshmem")["targets"]
+        assert list(processes(rig)) == [exporter.process.pid]
+        exporter.stop()
         print(target)
         assert target["reason"] == "crashed" and "was killed" in target["detail"]
         assert_nothing_is_left(rig)

@@ -14,9 +14,12 @@ from pathlib import Path
 JOB = Path(__file__).with_name("job.py")
 
 
+def query(field):
+    return ["nvidia-smi", "--id=0", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
+
+
 def smi(field):
-    command = ["nvidia-smi", "--id=0", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
-    return subprocess.check_output(command, text=True).strip()
+    return subprocess.check_output(query(field), text=True).strip()
 
 
 def wait_for(what, condition, seconds=90):
@@ -93,6 +96,15 @@ class Rig(contextlib.ExitStack):
         process = self.enter_context(subprocess.Popen(command, env=self.environment, text=True, **options))
         self.callback(process.kill)
         return process
+
+    def peak_mebibytes(self, action):
+        """The most GPU memory that was in use during the action, beyond what was before."""
+        wait_until_idle()
+        meter = self.start([*query("memory.used"), "--loop-ms=5"], stdout=subprocess.PIPE)
+        before = int(meter.stdout.readline())
+        action()
+        meter.terminate()
+        return max(int(line) for line in meter.stdout) - before
 
     def job(self, *arguments):
         return self.start([sys.executable, JOB, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE)

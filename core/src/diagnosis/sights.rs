@@ -107,7 +107,9 @@ impl Sights {
     /// An adapter's kernel name, given its address. Any other address stays.
     pub(super) fn device_name<'a>(&'a self, address: &'a str) -> &'a str {
         let mut endpoints = self.topology.iter().flat_map(|topology| topology.endpoints());
-        endpoints.find(|(_, pci)| pci.address == address).map_or(address, |(name, _)| name)
+        endpoints
+            .find(|(_, pci)| pci.address == address || pci.own_bridges.iter().any(|own| own == address))
+            .map_or(address, |(name, _)| name)
     }
 
     fn note_ports(&mut self, ports: &[RdmaPort], at: Timestamp) {

@@ -136,9 +136,8 @@ impl Symptom<'_> {
             && matches!(finding.cause, Cause::PcieDowntrained | Cause::PortSlow)
             && self.track.below_floor.set_since.is_none();
         let device = finding.device.as_str();
-        let is_on_the_way = device == NODE
-            || self.devices.contains(&device)
-            || self.paths().flat_map(|pci| &pci.hops).any(|hop| hop.address == device);
+        let is_on_the_way =
+            device == NODE || self.devices.contains(&device) || self.paths().any(|pci| pci.passes(device));
         can_slow_it && is_on_the_way && !is_old_news
     }
 

@@ -91,9 +91,8 @@ fn downtrained(state: &LinkState) -> String {
 }
 
 fn of_event(evidence: &Evidence, event: &KernelEvent) -> Option<Finding> {
-    let is_watched = evidence.topology().is_none_or(|topology| {
-        topology.endpoints().flat_map(|(_, pci)| &pci.hops).any(|hop| hop.address == event.device)
-    });
+    let is_watched =
+        evidence.topology().is_none_or(|topology| topology.endpoints().any(|(_, pci)| pci.passes(&event.device)));
     let cause = match (event.source, event.class) {
         (EventSource::Xid, EventClass::Link) if event.code == "79" => Cause::GpuLost,
         (EventSource::Amdgpu, EventClass::Link) if event.code == "lost" => Cause::GpuLost,

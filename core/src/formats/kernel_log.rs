@@ -74,14 +74,16 @@ fn mlx5(line: &str) -> Option<Event> {
         ("mlx5_cmd_out_err", "command_failed", EventClass::Application),
     ];
     let (address, message) = line.split_once("mlx5_core ")?.1.split_once(' ')?;
-    let (_, code, class) = KINDS.iter().find(|(words, ..)| message.contains(words))?;
+    let (_, code, class) =
+        KINDS.iter().find(|(words, ..)| message.contains(words) && !message.contains(" in total"))?;
     Some(Event { source: EventSource::Mlx5, device: last_address(address)?, code: (*code).to_owned(), class: *class })
 }
 
 fn amdgpu(line: &str) -> Option<Event> {
-    const KINDS: [(&str, &str, EventClass); 8] = [
+    const KINDS: [(&str, &str, EventClass); 9] = [
         ("uncorrectable hardware errors detected in xgmi", "xgmi_uncorrectable", EventClass::Link),
         ("correctable hardware errors detected in xgmi", "xgmi_correctable", EventClass::Corrected),
+        ("uncorrectable hardware errors detected in", "uncorrectable", EventClass::Device),
         ("uncorrectable hardware error(", "uncorrectable", EventClass::Device),
         ("Accelerator Check Architecture events", "machine_check", EventClass::Device),
         ("GPU reset begin", "reset", EventClass::Device),
@@ -126,6 +128,10 @@ mod tests {
             (
                 "amdgpu 0000:0c:00.0: amdgpu: 3 uncorrectable hardware errors detected in xgmi_wafl block",
                 "amdgpu 0000:0c:00.0 xgmi_uncorrectable link",
+            ),
+            (
+                "amdgpu 0000:0c:00.0: 2 uncorrectable hardware errors detected in umc block",
+                "amdgpu 0000:0c:00.0 uncorrectable device",
             ),
             ("NVRM: Xid (PCI:0000:01:00): 119, Timeout", "xid 0000:01:00.0 119 device"),
             (

@@ -20,14 +20,16 @@ impl Run {
             system.get("gpu_model").or(system.get("name")).ok_or("sysinfo.csv does not name the GPU's model")?;
         let mut runs = Vec::new();
         for (line, record) in records(roofline, "roofline.csv")? {
-            let wrong = |column: &str| format!("roofline.csv, line {line}: {column} is missing, or is no number");
+            let wrong = |column: &str| format!("roofline.csv, line {line}: {column} is missing, or is no measurement");
             let device: u16 =
                 record.get("device").and_then(|device| device.parse().ok()).ok_or_else(|| wrong("device"))?;
             for (test, column) in
                 BANDWIDTHS.into_iter().filter(|(test, column)| *test == "hbm" || record.contains_key(*column))
             {
                 let rate = record.get(column).and_then(|rate| rate.parse::<f64>().ok()).map(|rate| rate * 1e9);
-                let rate = rate.filter(|rate| rate.is_finite() && *rate >= 0.0).ok_or_else(|| wrong(column))?;
+                let rate = rate
+                    .filter(|rate| rate.is_finite() && (*rate > 0.0 || *rate == 0.0 && test != "hbm"))
+                    .ok_or_else(|| wrong(column))?;
                 let rows = vec![Row { bandwidth_bytes_per_second: Some(rate), ..Row::default() }];
                 let variant = vec![text::slug(model), format!("gpu{device}")];
                 // It writes 0 for a level that the GPU lacks.
@@ -80,5 +82,6 @@ mod tests {
             [("hbm", "mi200 gpu3".to_owned(), Some(1400.5e9)), ("lds", "mi200 gpu3".to_owned(), Some(2e13))]
         );
         assert!(Run::from_omniperf("name\nx", &roofline.replace("2e4", "nan")).unwrap_err().contains("line 2: ldsbw"));
+        assert!(Run::from_omniperf("name\nx", "device,HBMBw\n0,0").unwrap_err().contains("line 2: hbmbw"));
     }
 }

@@ -98,7 +98,12 @@ fn gpu(element: Node) -> GpuInfo {
         let count = link.attribute("count").and_then(|count| count.parse::<u8>().ok()).unwrap_or(1);
         std::iter::repeat_n(if is_switch { SWITCH.to_owned() } else { address(link, "target") }, count.into())
     });
-    let nvlinks = far_ends.zip(0..72).map(|(far_end, index)| NvLink { index, is_up: true, far_end: Some(far_end) });
+    let nvlinks = far_ends.zip(0..72).map(|(far_end, index)| NvLink {
+        index,
+        is_up: true,
+        far_end: Some(far_end),
+        bytes_per_second: None,
+    });
     let pci = pci(element);
     GpuInfo {
         // A hint file says nothing of links, or nothing true: some have each GPU linked to itself.

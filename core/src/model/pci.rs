@@ -17,6 +17,9 @@ pub struct PciDevice {
     pub host_bridge: Option<String>,
     /// Each bridge from the root port down, then the device itself.
     pub hops: Vec<Hop>,
+    /// The bridges on the card itself, as AMD's have. They are not among the hops.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub own_bridges: Vec<String>,
     /// The NUMA node that it hangs on.
     pub numa_node: Option<u32>,
     /// The physical slot's name.
@@ -112,6 +115,11 @@ impl LinkState {
 }
 
 impl PciDevice {
+    /// Whether its transfers pass the function at `address`.
+    pub(crate) fn passes(&self, address: &str) -> bool {
+        self.hops.iter().map(|hop| &hop.address).chain(&self.own_bridges).any(|own| own == address)
+    }
+
     /// The links whose two ends can both be read, the device's own first. Between a switch's ports there is none.
     pub(crate) fn links(&self) -> Vec<LinkState> {
         let link = |ends: &[Hop]| {

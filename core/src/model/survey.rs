@@ -77,6 +77,8 @@ pub(crate) struct Gpu {
     /// The driver's index, and the `N` of `/dev/nvidiaN` or `/dev/dri/renderDN`.
     pub index: Option<u32>,
     pub minor: Option<u32>,
+    /// AMD's tools count by address, and its runtime does not.
+    pub bus_order: Option<u32>,
     pub pci: Option<PciPlace>,
     pub usage: Result<GpuUsage, Obstacle>,
     /// What holds it that the driver does not show.
@@ -99,6 +101,7 @@ impl Gpu {
             vendor: Vendor::Nvidia,
             index: None,
             minor: None,
+            bus_order: None,
             pci: None,
             usage,
             claim: None,
@@ -106,11 +109,11 @@ impl Gpu {
         }
     }
 
-    /// Schedulers differ in whether a number is an index or a minor number, so it stands for both.
+    /// Schedulers differ in how they count, so a number stands for every GPU that it could.
     pub fn answers_to(&self, name: &str) -> bool {
         let name = name.to_ascii_lowercase();
         match name.parse::<u32>() {
-            Ok(number) => [self.index, self.minor].contains(&Some(number)),
+            Ok(number) => [self.index, self.minor, self.bus_order].contains(&Some(number)),
             // NVIDIA's tools write the domain with eight digits.
             Err(_) => {
                 [name.clone(), format!("0000:{name}")].contains(&self.address)

@@ -86,6 +86,8 @@ records! {
         pub is_up: bool,
         /// `switch`, or the address of a GPU.
         pub far_end: Option<String>,
+        /// One way, where a GPU's links differ, as those of xGMI do.
+        pub bytes_per_second: Option<f64>,
     }
 
     /// One RDMA adapter.
@@ -172,7 +174,7 @@ records! {
         pub version: Option<String>,
         /// Why it cannot.
         pub error: Option<String>,
-        /// The CUDA that it was built with.
+        /// The CUDA that it was built for, such as `12.x`.
         pub cuda: Option<String>,
         /// The plugins beside it, such as `bootstrap_uid` and `transport_ibgda`.
         pub plugins: Vec<String>,

@@ -13,18 +13,19 @@ pub(super) enum Driver {
     Amd(Amdgpu),
 }
 
-/// The vendor that this node is watched for, and its GPUs on the bus. With both, it is NVIDIA.
+/// The vendor that this node is watched for, and its GPUs on the bus. With both, it is the one that has more.
 pub(super) fn on_bus(settings: &Settings) -> (Vendor, Vec<String>) {
     let root = &settings.path.sysfs;
-    let nvidia = pci::gpus(root, Vendor::Nvidia);
-    if !nvidia.is_empty() {
-        return (Vendor::Nvidia, nvidia);
-    }
-    let mut amd = pci::gpus(root, Vendor::Amd);
+    let (nvidia, mut amd) = (pci::gpus(root, Vendor::Nvidia), pci::gpus(root, Vendor::Amd));
+    let in_kfd = || Amdgpu::load(root).map(|driver| driver.addresses()).unwrap_or_default();
     if !pci::is_listed(root) {
-        amd = Amdgpu::load(root).map(|driver| driver.addresses()).unwrap_or_default();
+        amd = in_kfd();
+    } else if amd.iter().any(|address| pci::is_vga(root, address)) {
+        // A card for the console, which KFD does not take, is not a lost GPU.
+        let in_kfd = in_kfd();
+        amd.retain(|address| !pci::is_vga(root, address) || in_kfd.contains(address));
     }
-    (if amd.is_empty() { Vendor::Nvidia } else { Vendor::Amd }, amd)
+    if amd.len() > nvidia.len() { (Vendor::Amd, amd) } else { (Vendor::Nvidia, nvidia) }
 }
 
 impl Driver {

@@ -37,8 +37,9 @@ use crate::sys::gpu::Runtime;
 use crate::sys::{memory, process};
 
 /// The variables by which a runtime is shown only some GPUs, in the order that they apply.
-pub(crate) const VISIBILITY: [&str; 4] =
+const VISIBILITY: [&str; 4] =
     ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+const KEEP_SCRATCH: &str = "HSA_NO_SCRATCH_RECLAIM";
 const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 /// The probe's targets on this node, or why it has none. A `thorough` plan adds follow-ups.
@@ -56,6 +57,21 @@ pub(crate) fn plan(
         Probe::Nvshmem => nvshmem::plan(survey, settings),
         Probe::PeerCopy => peer_copy::plan(survey, thorough),
         _ => Ok(Vec::new()),
+    }
+}
+
+/// The GPUs that this process's variables show it, by the driver's indices or by name.
+pub(crate) fn visible(vendor: Vendor, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let [of_rocm, of_hip @ ..] = VISIBILITY;
+    if vendor == Vendor::Nvidia {
+        return variable("CUDA_VISIBLE_DEVICES");
+    }
+    match (variable(of_rocm), of_hip.into_iter().find_map(variable)) {
+        (Some(outer), Some(inner)) => {
+            let within = |name| str::parse(name).map_or(Some(name), |place| outer.split(',').nth(place));
+            Some(inner.split(',').map(str::trim).map_while(within).collect::<Vec<_>>().join(","))
+        }
+        (outer, inner) => outer.or(inner),
     }
 }
 
@@ -147,6 +163,10 @@ impl Bench {
         // Each hardware queue costs time to make and to free. A probe has a stream a rank, not the default 8.
         if std::env::var_os(QUEUES).is_none() && settings.probes.allreduce.ranks_per_gpu <= 2 {
             process::set_environment(&[(QUEUES, Some("2".into()))]);
+        }
+        // Without it, some versions of RCCL refuse to start.
+        if vendor == Vendor::Amd && std::env::var_os(KEEP_SCRATCH).is_none() {
+            process::set_environment(&[(KEEP_SCRATCH, Some("1".into()))]);
         }
         process::set_environment(&collective::environment(&settings, &nccl_log));
         Ok(Self { settings, nccl_log, nccl_settings, vendor, driver: OnceLock::new(), ends: Default::default() })

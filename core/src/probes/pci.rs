@@ -43,6 +43,10 @@ pub(super) fn gpus(sysfs_root: &Path, vendor: Vendor) -> Vec<String> {
     }
 }
 
+pub(super) fn is_vga(sysfs_root: &Path, address: &str) -> bool {
+    sysfs::hex(directory(sysfs_root, address).join("class")).is_some_and(|class| class >> 8 == 0x0300)
+}
+
 pub(super) fn nvswitches(sysfs_root: &Path) -> Vec<String> {
     // POWER9's NVLink bridges have the same class, but are IBM's.
     functions(sysfs_root, NVIDIA, |class, _| class >> 8 == 0x0680)
@@ -70,17 +74,19 @@ pub(super) fn describe(sysfs_root: &Path, device: &Path) -> Option<PciDevice> {
     let slot = hops.iter().find_map(|hop| slot(sysfs_root, &hop.address));
     // An AMD card has a switch of its own. Its GPU claims full speed whatever the link to the slot is.
     let vendors: Vec<_> = path.ancestors().take(3).map(|function| sysfs::hex(function.join("vendor"))).collect();
+    let mut own_bridges = Vec::new();
     if hops.len() >= 4
         && matches!(vendors[..], [Some(AMD_GRAPHICS), Some(AMD_GRAPHICS | AMD), Some(AMD_GRAPHICS | AMD)])
     {
         (hops[0].link, hops[0].capability) = (hops[2].link, hops[2].capability);
-        hops.drain(1..3);
+        own_bridges.extend(hops.drain(1..3).map(|hop| hop.address));
     }
     hops.reverse();
     Some(PciDevice {
         host_bridge: place.upstream.iter().rfind(|name| !is_address(name)).cloned(),
         address: place.address,
         hops,
+        own_bridges,
         numa_node: place.numa_node,
         slot,
         iommu: iommu(&path),

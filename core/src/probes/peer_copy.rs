@@ -86,9 +86,11 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     let bytes = from.source.words() * size_of::<u32>();
     let mut sample =
         Sample::new(Measure::Bandwidth, bytes as f64 * f64::from(copies) / seconds, gpu_setup(bytes, gpus));
-    // A card in a narrow slot is not the sibling of one in a wide slot.
+    // A card in a narrow slot is not the sibling of one in a wide slot. Likewise with xGMI links.
     let slots = [&from, &to].map(|end| end.info.pci.as_ref().and_then(|pci| Some(pci.links().first()?.capability)));
+    let width = from.info.nvlinks.iter().flatten().find(|link| link.far_end.as_ref() == Some(&to_gpu.address));
+    let width = width.and_then(|link| link.bytes_per_second);
     sample.class = gpu_relation(&from.info, &to.info)
-        .map(|relation| format!("{} {relation} {} {slots:?}", from_gpu.model, to_gpu.model));
+        .map(|relation| format!("{} {relation} {} {slots:?} {width:?}", from_gpu.model, to_gpu.model));
     Ok(TargetReport::measured(&subject.target, vec![sample], conditions))
 }

@@ -129,6 +129,16 @@ fn with_defaults_one_pod_goes_to_the_gpu_node_and_leaves_for_a_driver_upgrade() 
 
 #[test]
 #[ignore = "needs a control plane; run by `make test-lab`"]
+fn with_the_rocm_values_the_pod_goes_to_the_amd_node() {
+    let cluster = with_nodes();
+    cluster.add_node("amd-0", json!({"feature.node.kubernetes.io/amd-gpu": "true"}), json!([]));
+    install(&cluster, &yaml("helm/examples/rocm-values.yaml"));
+    let pod = scheduled_pod(&cluster);
+    assert_eq!([&pod["spec"]["nodeName"], &pod["spec"]["runtimeClassName"]], [&json!("amd-0"), &Value::Null]);
+}
+
+#[test]
+#[ignore = "needs a control plane; run by `make test-lab`"]
 fn with_every_option_the_binary_starts_and_keeps_the_nodes_condition() {
     let cluster = with_nodes();
     ["PodMonitor", "PrometheusRule"].into_iter().for_each(|kind| cluster.add_operators_kind(kind));

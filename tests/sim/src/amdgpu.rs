@@ -61,7 +61,11 @@ fn generate_kfd(kfd: &Path, scenario: &Scenario) {
             write(&node, &[("gpu_id", &(1000 + number).to_string()), ("properties", &properties)]);
             write(&node, &[("io_links/0/properties", "type 2\nnode_to 0\nmax_bandwidth 64000")]);
             for peer in far_ends(index).filter(|peer| far_ends(**peer).any(|end| *end == index)) {
-                let link = format!("type 11\nnode_to {}\nmax_bandwidth 64000", node_of(*peer));
+                let link = format!(
+                    "type 11\nnode_to {}\nmax_bandwidth {}",
+                    node_of(*peer),
+                    (scenario.peer_rate(index, *peer) / 0.75e6) as u64
+                );
                 write(&node, &[(&format!("io_links/{}/properties", peer + 1), &link)]);
             }
         }

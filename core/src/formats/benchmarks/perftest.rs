@@ -153,8 +153,8 @@ impl Open {
                 )),
             }
             self.last_row = words.join(" ");
-        } else if line.text.contains("VALIDATION: FAILED") {
-            self.run.spoil(at(line.number, Reason::WrongData, &line.text));
+        } else if line.whole.contains("VALIDATION: FAILED") {
+            self.run.spoil(at(line.number, Reason::WrongData, line.whole.trim()));
         } else if is_obituary(line) || LAST_WORDS.iter().any(|words| line.text.contains(words)) {
             self.run.spoil(at(line.number, Reason::Crashed, &line.text));
         } else if self.run.rows.is_empty() {

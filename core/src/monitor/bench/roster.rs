@@ -128,7 +128,12 @@ impl Roster {
     }
 
     fn own_gpus(&self, request: &Request, survey: &Survey) -> Result<Subject, Obstacle> {
-        let visible = probes::VISIBILITY.iter().find_map(|name| std::env::var(name).ok());
+        let visible = survey
+            .gpus
+            .iter()
+            .flatten()
+            .next()
+            .and_then(|gpu| probes::visible(gpu.vendor, |name| std::env::var(name).ok()));
         let choose = |gpus: &Gpus| gpus.choose(survey.gpus.as_ref().map_err(Obstacle::clone)?, visible.as_deref());
         let (index, processes) = self.among(|member| &member.node);
         let (pool, each) = match request.gpus {

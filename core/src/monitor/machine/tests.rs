@@ -20,6 +20,7 @@ impl Rig {
         settings.probes.rdma_loopback.enabled = false;
         settings.probes.rdma_ports.enabled = false;
         settings.probes.knem.enabled = false;
+        settings.probes.nvshmem.enabled = false;
         settings.probes.peer_copy.enabled = false;
         settings.probes.gpu_links.enabled = false;
         settings.probes.topology.enabled = false;

@@ -63,6 +63,7 @@ impl Amdgpu {
         let gpu = |address: &String| match self.cards.get(address) {
             Some(card) => Some(Gpu {
                 index: Some(card.index),
+                bus_order: on_bus.iter().position(|other| other == address).map(|place| place as u32),
                 minor: card.properties.get("drm_render_minor").map(|minor| minor as u32),
                 usage: self.usage(address, card),
                 ..Gpu::idle(address.clone(), Self::uuid(address, card), self.model(address, card))
@@ -106,8 +107,12 @@ impl Amdgpu {
     /// `None` where some peers cannot be seen, since that would look like lost links.
     fn links(&self, card: &Card) -> Option<Vec<NvLink>> {
         let peers = card.peers.iter().filter(|(_, rate)| rate.is_some());
-        let links =
-            (0..).zip(peers).map(|(index, (peer, _))| NvLink { index, is_up: true, far_end: Some(peer.clone()) });
+        let links = (0..).zip(peers).map(|(index, (peer, rate))| NvLink {
+            index,
+            is_up: true,
+            far_end: Some(peer.clone()),
+            bytes_per_second: *rate,
+        });
         (!self.hides_some).then(|| links.collect())
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::model::settings::Libraries;
-use crate::model::{Obstacle, Reason, Vendor};
+use crate::model::{Obstacle, Vendor};
 use crate::probes::pattern::{POISON, Pattern};
 use crate::probes::staging::Staging;
 use crate::probes::threads::both;
@@ -81,14 +81,7 @@ fn work(assignment: &Assignment, channel: &mut Channel) -> Result<Word, Obstacle
 fn meet(assignment: &Assignment, channel: &mut Channel) -> Result<(Nvshmem, UniqueId), Obstacle> {
     let nvshmem = Nvshmem::load(&assignment.library)?;
     if assignment.index == 0 {
-        let id = nvshmem.unique_id().map_err(|why| {
-            match super::plugins(&assignment.library).iter().any(|it| it == "bootstrap_uid") {
-                true => why,
-                false => {
-                    Reason::LibraryMissing.because("the plugin nvshmem_bootstrap_uid.so is not beside the library")
-                }
-            }
-        })?;
+        let id = nvshmem.unique_id()?;
         channel.send(&Word::Id(id)).map_err(Obstacle::system("give the id"))?;
     }
     Ok((nvshmem, channel.receive().map_err(Obstacle::system("get the id"))?))

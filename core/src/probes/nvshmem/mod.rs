@@ -53,6 +53,7 @@ fn environment(size: u64) -> [(&'static str, String); 9] {
 pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
     let Settings { libraries, probes, .. } = &bench.settings;
     let (library, _) = locate(&bench.settings).ok_or_else(|| Reason::NoNvshmem.because("NVSHMEM has gone"))?;
+    all_reach_each_other(bench, subject.gpus())?;
     let per_gpu = probes.nvshmem.elements_per_gpu as usize;
     let gpus: Vec<&Gpu> = subject.gpus().iter().flat_map(|gpu| std::iter::repeat_n(gpu, per_gpu)).collect();
     let (words, pattern, (tell, told)) =
@@ -66,7 +67,7 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
         (0..).zip(&gpus).map(start).collect::<io::Result<Vec<_>>>().map_err(Obstacle::system("start an element"))?;
 
     let (mut put_seconds, mut barrier_seconds, mut version) = (0.0f64, 0.0f64, None);
-    for _ in 0..=elements.len() {
+    for heard in 0..=elements.len() {
         let (index, word) = told.recv().map_err(Obstacle::system("hear the elements"))?;
         match word {
             // One that cannot be told has died, and its listener says so.
@@ -74,6 +75,16 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
             Word::Done { put, barrier, library_version } => {
                 (put_seconds, barrier_seconds) = (put_seconds.max(put), barrier_seconds.max(barrier));
                 version = Some(library_version);
+            }
+            // The library aborts when it cannot load the plugin.
+            Word::Failed(why)
+                if heard == 0
+                    && why.reason != Reason::LibraryMissing
+                    && !plugins(&library).iter().any(|it| it == "bootstrap_uid") =>
+            {
+                return Err(
+                    Reason::LibraryMissing.because("the plugin nvshmem_bootstrap_uid.so is not beside the library")
+                );
             }
             Word::Failed(why) => {
                 let address = &gpus[index as usize].address;
@@ -90,6 +101,19 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     ];
     let conditions = crate::Conditions { library_version: version, ..bench.conditions(subject.gpus()) };
     Ok(TargetReport::measured(&subject.target, samples, conditions))
+}
+
+/// Without a remote transport, NVSHMEM cannot start otherwise.
+fn all_reach_each_other(bench: &Bench, gpus: &[Gpu]) -> Result<(), Obstacle> {
+    let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.clone()).collect();
+    for gpu in gpus.iter().skip(1) {
+        let mut info = bench.describe(gpu);
+        bench.driver().map(|driver| driver.describe(&mut info, &addresses));
+        if let Some((peer, _)) = info.peer_access.iter().find(|(_, is_possible)| !**is_possible) {
+            return Err(Reason::NoNvshmem.because(format_args!("{} has no peer access to {peer}", gpu.address)));
+        }
+    }
+    Ok(())
 }
 
 /// The element is left for the supervisor to kill, which then knows its id and can clear up after it.

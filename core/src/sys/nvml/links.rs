@@ -190,7 +190,12 @@ fn nvlinks(device: &Device) -> Option<Vec<NvLink>> {
         }
         let is_up = matches!(state, NVML_NVLINK_STATE_ACTIVE | NVML_NVLINK_STATE_SLEEP)
             || fields(device, &[(NVML_FI_DEV_NVLINK_GET_STATE, index)]) == [Some(NVML_NVLINK_STATE_SLEEP.into())];
-        links.push(NvLink { index, is_up, far_end: is_up.then(|| far_end(device, index)).flatten() });
+        links.push(NvLink {
+            index,
+            is_up,
+            far_end: is_up.then(|| far_end(device, index)).flatten(),
+            bytes_per_second: None,
+        });
     }
     Some(links)
 }
