@@ -143,7 +143,7 @@ fn start(assignment: Assignment, variables: &[(&str, String)], tell: Sender<(u32
         };
         let said = first_words.join().unwrap_or_default();
         let said = if said.trim().is_empty() { String::new() } else { format!("; its output: {said}") };
-        tell.send((index, Word::Failed(why.reason.because(format_args!("{}{said}", why.detail)))))
+        let _ = tell.send((index, Word::Failed(why.reason.because(format_args!("{}{said}", why.detail)))));
     })?;
     Ok(channel)
 }
