@@ -1,4 +1,4 @@
-.PHONY: run build image image-rocm demo dashboards test test-lab lint bench-baseline bench-cost bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
+.PHONY: run build image image-rocm demo dashboards test test-lab lint licences bench-baseline bench-cost bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
 
 PYTHON = target/tools/python/bin
 IMAGE ?= linkpulse:0.1.0
@@ -53,6 +53,13 @@ lint: build-tools $(PYTHON)/ruff
 	$(PYTHON)/mypy --strict --cache-dir target/mypy grafana/source
 	mkdir -p target/dashboards && $(PYTHON)/python -B grafana/source/generate.py target/dashboards
 	diff --exclude=source grafana target/dashboards
+
+## The dependencies' licences and sources. cargo-deny comes from conda-forge.
+licences: target/tools/deny/bin/cargo-deny
+	$< --locked check licenses sources
+
+target/tools/deny/bin/cargo-deny:
+	micromamba create --quiet --yes --prefix target/tools/deny --override-channels --channel conda-forge cargo-deny=0.19
 
 ## The baseline rules against thousands of simulated node-months.
 bench-baseline: build-tools
