@@ -51,15 +51,23 @@ type Record = (u64, BTreeMap<String, String>);
 /// At least one.
 fn records(file: &str, name: &str) -> Result<Vec<Record>, String> {
     let wrong = |error: csv::Error| format!("{name}: {error}");
-    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(file.as_bytes());
+    // A spreadsheet may have saved it with another delimiter.
+    let delimiter = file.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+    let mut reader =
+        csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).trim(csv::Trim::All).from_reader(file.as_bytes());
     let header: Vec<_> = reader.headers().map_err(wrong)?.iter().map(str::to_lowercase).collect();
-    let record = |record: csv::StringRecord| {
-        (
-            record.position().map_or(0, csv::Position::line),
-            header.iter().cloned().zip(record.iter().map(str::to_owned)).collect(),
-        )
-    };
-    let records = reader.into_records().map(|read| read.map(record)).collect::<Result<Vec<_>, _>>().map_err(wrong)?;
+    let mut records = Vec::new();
+    for record in reader.into_records() {
+        let record = record.map_err(wrong)?;
+        let line = record.position().map_or(0, csv::Position::line);
+        if record.iter().all(str::is_empty) {
+            continue;
+        }
+        if record.len() != header.len() {
+            return Err(format!("{name}, line {line}: {} cells under {} columns", record.len(), header.len()));
+        }
+        records.push((line, header.iter().cloned().zip(record.iter().map(str::to_owned)).collect()));
+    }
     if records.is_empty() { Err(format!("{name} has no row")) } else { Ok(records) }
 }
 
@@ -73,6 +81,7 @@ mod tests {
         let [old, new] = ["host_name,name\nh,mi200", "sbios,gpu_model\n\"a, b\",MI200"]
             .map(|sysinfo| Run::from_omniperf(sysinfo, roofline).unwrap());
         assert_eq!(old, new);
+        assert_eq!(Run::from_omniperf("name\nmi200", &(roofline.replace(',', ";") + " \n;;;;\n")).unwrap(), new);
         let read: Vec<_> = new
             .iter()
             .map(|run| (run.test.as_deref().unwrap(), run.variant.join(" "), run.rows[0].bandwidth_bytes_per_second))
