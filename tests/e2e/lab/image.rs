@@ -36,7 +36,11 @@ fn the_image_builds_has_its_libraries_and_serves_metrics() {
         .for_each(|name| assert_has(&libraries, name));
     assert!(!["libcudart", "libcuda.so", "not found"].iter().any(|name| libraries.contains(name)), "{libraries}");
 
-    let doctor = inside("linkpulse doctor; true");
+    // NVSHMEM is reviewed only where a GPU is on the bus.
+    let doctor = inside(
+        "mkdir -p /fake/bus/pci/devices/0000:01:00.0 && cd /fake/bus/pci/devices/* && echo 0x10de >vendor \
+         && echo 0x030200 >class && LINKPULSE_PATH__SYSFS=/fake linkpulse doctor; true",
+    );
     ["3.4.5 at /usr/local/lib/", "every bootstrap is there"].iter().for_each(|words| assert_has(&doctor, words));
 
     let image: Value =
