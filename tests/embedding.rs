@@ -25,6 +25,7 @@ fn main() {
     let tests = vec![
         test("a_tokio_program_keeps_probing_after_its_binary_is_replaced", replaced_binary),
         test("probes_run_in_a_named_program", named_program),
+        test("a_probe_that_is_asked_for_runs_though_it_is_disabled", disabled_probe),
         test("a_program_that_is_no_worker_is_a_named_failure", wrong_program),
     ];
     libtest_mimic::run(&Arguments::from_args(), tests).exit();
@@ -101,6 +102,20 @@ fn named_program() {
     let report = host_copy_in(env!("CARGO_BIN_EXE_linkpulse"));
     assert_eq!(report.outcome(), Outcome::Ok);
     assert_eq!(report.targets[0].samples[0].size_bytes(), 4096);
+}
+
+fn disabled_probe() {
+    let mut node = Node::new(Scenario::h100());
+    node.change(|scenario| {
+        scenario.add_adapters();
+        scenario.adapters.iter_mut().for_each(|adapter| adapter.is_up = false);
+    });
+    let mut settings = Settings::default();
+    (settings.state.dir, settings.path.sysfs) = (Some(node.path("state")), node.path("sys"));
+    (settings.libraries.nvml, settings.probes.rdma_loopback.enabled) = (node.path("absent"), false);
+    let workers = Workers::from_program(env!("CARGO_BIN_EXE_linkpulse"));
+    let report = linkpulse_core::run_probe(&workers, &settings, Probe::RdmaLoopback).unwrap();
+    assert_eq!((report.targets[0].reason, report.rdma_ports().len()), (Reason::PortInactive, 8));
 }
 
 fn wrong_program() {

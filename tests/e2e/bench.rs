@@ -106,6 +106,21 @@ fn a_busy_gpu_is_refused_unopened_unless_forced() {
 }
 
 #[test]
+fn a_live_worker_without_the_probe_lock_is_not_taken_for_a_stuck_one() {
+    let node = stalling("allreduce");
+    let exporter = Exporter::start(&node);
+    hung_worker(&node);
+    assert_ne!(run(&node, "bench allreduce --size 1K --dry-run").code, 1);
+    let mut forced = node.command(LINKPULSE);
+    let _forced = Process(forced.args(["bench", "allreduce", "--size=1K", "--force"]).spawn().unwrap());
+    wait_until("the benchmark's worker", || {
+        node.traced("hanging").iter().collect::<std::collections::BTreeSet<_>>().len() > 1
+    });
+    exporter.stop();
+    assert_eq!(check(&node, "allreduce").1["reason"], "other_probe_running");
+}
+
+#[test]
 fn it_gives_way_to_a_job_and_ends_cleanly_at_ctrl_c() {
     for (is_job, code, message) in [(true, 2, "has started its runtime"), (false, 130, "interrupted")] {
         let mut node = stalling("allreduce");

@@ -176,3 +176,13 @@ fn logged_trouble_is_a_finding_for_an_adapter_and_not_for_a_disk() {
     });
     assert_eq!(causes(&status), ["adapter_error mlx5_1"]);
 }
+
+#[test]
+fn a_gpu_that_the_driver_failed_to_start_is_lost_unless_it_has_started_since() {
+    let status = after(on_request(), AS_BUILT, |node| {
+        node.log(0, "NVRM: GPU 0000:1a:00.0: RmInitAdapter failed! (0x24:0x72:1568)");
+        node.log(0, "NVRM: GPU 0000:2a:00.0: RmInitAdapter failed! (0x24:0x72:1568)");
+        node.change(|scenario| scenario.gpus[1].hidden = true);
+    });
+    assert_eq!(causes(&status), ["gpu_lost 0000:2a:00.0"]);
+}

@@ -76,6 +76,28 @@ fn drift_outlasts_a_reboot_and_a_blind_spell_until_it_is_mended_or_accepted() {
     assert_eq!((run(&node, "status").code, drift(&exporter.status()).len()), (0, 0));
 }
 
+#[test]
+fn what_has_changed_since_the_exporter_stopped_can_be_accepted_without_it() {
+    let mut node = hurried(&["topology"]);
+    node.change(BRIDGE);
+    Exporter::start(&node).wait_for_more_runs("topology", "ok", 1);
+    node.change(|scenario| scenario.gpus[0].nvlinks = 3);
+    assert_eq!(run(&node, "check").code, 1);
+    assert_has(run(&node, "topo accept").stdout, "was 4 and is 3");
+    assert_eq!(run(&node, "check").code, 0);
+}
+
+#[test]
+fn an_adapter_of_which_only_the_second_port_is_watched_is_missed() {
+    let mut node = hurried(&["topology"]);
+    node.set("rdma.include", "mlx5_0:2").change(Scenario::add_adapters);
+    let port = |number| node.path(&format!("sys/class/infiniband/mlx5_0/ports/{number}"));
+    fs::rename(port(1), port(2)).unwrap();
+    Exporter::start(&node).wait_for_more_runs("topology", "ok", 1);
+    node.change(|scenario| drop(scenario.adapters.remove(0)));
+    assert_eq!(causes(&run(&node, "check --json").json()), ["adapter_missing mlx5_0"]);
+}
+
 const BRIDGE: fn(&mut Scenario) = |scenario| scenario.rewire(|gpu| vec![gpu ^ 1; 4]);
 
 #[test]
@@ -203,6 +225,10 @@ fn a_new_node_passes_a_reference_only_if_it_has_and_measures_everything() {
 fn an_exporter_without_state_starts_from_the_reference() {
     let (file, mut node) = reference();
     node.set("baseline.reference", file).change(|scenario| scenario.nccl_efficiency = 0.8);
+    // A first start that could not look at the node does not use the reference up.
+    run(&node, "pause --maintenance");
+    Exporter::start(&node).wait_for_value(r#"probe_runs_total{outcome="skipped",probe="topology"}"#, 1.0);
+    run(&node, "resume");
     let exporter = Exporter::start(&node);
     exporter.wait_for_value(r#"degraded{measure="bus_bandwidth",probe="allreduce",target="all"}"#, 1.0);
     assert_has(run(&node, "baseline export").stderr, "allreduce is not healthy on all");

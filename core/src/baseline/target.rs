@@ -10,6 +10,7 @@ use super::track::{Observation, Track};
 use crate::model::settings::Baseline as Rules;
 use crate::model::{
     Measure, Obstacle, Outcome, Probe, Reading, Reason, Sample, TargetReport, TargetStatus, Timestamp, Verdict,
+    devices_of, is_address,
 };
 
 const FAILURES_TO_CONFIRM: u32 = 3;
@@ -107,9 +108,9 @@ impl TargetRecord {
         self.culprit.clone_from(&report.culprit);
         self.follow_up = report.follow_up;
         match report.reason.outcome() {
-            // The liveness write has worked.
-            _ if report.reason == Reason::PortBusy => {
-                drop(self.failure.take_if(|failure| failure.latest.reason != Reason::GpudirectLost))
+            // The liveness write has worked. None is made from a GPU's memory.
+            _ if report.reason == Reason::PortBusy && !devices_of(&report.target).any(is_address) => {
+                self.failure = None
             }
             // A job that takes the node neither mends nor worsens anything.
             Outcome::Skipped => {}
@@ -344,6 +345,16 @@ mod tests {
         assert!(fed.0.status("t").wrong_data);
         fed.measure(1, 100.0);
         assert!(!fed.0.status("t").wrong_data);
+    }
+
+    #[test]
+    fn a_busy_port_clears_a_failure_only_where_a_liveness_write_is_made() {
+        for (target, stays) in [("mlx5_0:1", false), ("mlx5_0:1->mlx5_1:1", false), ("0000:1a:00.0->mlx5_0:1", true)] {
+            let mut fed = Fed::learned(Probe::RdmaLoopback);
+            fed.end_in(3, Reason::Timeout);
+            fed.feed(1, &TargetReport::unmeasured(target, Reason::PortBusy.because("")));
+            assert_eq!(fed.0.status(target).failing, stays, "{target}");
+        }
     }
 
     #[test]

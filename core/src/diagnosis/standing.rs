@@ -93,7 +93,13 @@ fn downtrained(state: &LinkState) -> String {
 fn of_event(evidence: &Evidence, event: &KernelEvent) -> Option<Finding> {
     let is_watched =
         evidence.topology().is_none_or(|topology| topology.endpoints().any(|(_, pci)| pci.passes(&event.device)));
+    // By itself, that is also how a GPU of another container looks.
+    let is_unlisted = evidence.topology().is_some_and(|topology| {
+        topology.host.software.contains_key("driver")
+            && topology.gpus.iter().any(|gpu| gpu.device() == event.device && gpu.uuid.is_none())
+    });
     let cause = match (event.source, event.class) {
+        (EventSource::Xid, _) if event.code == "init_failed" && is_unlisted => Cause::GpuLost,
         (EventSource::Xid, EventClass::Link) if event.code == "79" => Cause::GpuLost,
         (EventSource::Amdgpu, EventClass::Link) if event.code == "lost" => Cause::GpuLost,
         (EventSource::Xid | EventSource::Sxid | EventSource::Amdgpu, EventClass::Link) => Cause::NvlinkErrors,

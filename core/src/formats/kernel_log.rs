@@ -19,7 +19,12 @@ pub(crate) fn stamp(line: &str) -> Option<(u64, f64)> {
 
 /// One event can fill several lines; only one of them yields it.
 pub(crate) fn event(line: &str) -> Option<Event> {
-    xid(line).or_else(|| sxid(line)).or_else(|| aer(line)).or_else(|| mlx5(line)).or_else(|| amdgpu(line))
+    xid(line)
+        .or_else(|| failed_start(line))
+        .or_else(|| sxid(line))
+        .or_else(|| aer(line))
+        .or_else(|| mlx5(line))
+        .or_else(|| amdgpu(line))
 }
 
 /// The address, number and rest of `… (PCI:0000:91:00): 79, …`.
@@ -41,6 +46,12 @@ fn xid(line: &str) -> Option<Event> {
         _ => EventClass::Device,
     };
     Some(Event { source: EventSource::Xid, device, code: number.to_string(), class })
+}
+
+/// The driver says this at each attempt, and leaves the GPU out of its list.
+fn failed_start(line: &str) -> Option<Event> {
+    let device = last_address(line.split_once("NVRM: GPU ")?.1.split_once(" RmInitAdapter failed")?.0)?;
+    Some(Event { source: EventSource::Xid, device, code: "init_failed".to_owned(), class: EventClass::Device })
 }
 
 fn sxid(line: &str) -> Option<Event> {

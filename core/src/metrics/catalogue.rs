@@ -72,7 +72,7 @@ fn runs(metrics: &mut Catalogue) {
     metrics.add(
         "probe_device_seconds_total",
         &["probe"],
-        "Time that the probe's workers have lived, and so at most held a device.",
+        "Time that an active probe's workers have lived, and so at most held a device.",
         |snapshot, emit| snapshot.probes.iter().for_each(|probe| emit(&[probe.probe.code()], probe.device_seconds)),
     );
     metrics.add(

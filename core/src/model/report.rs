@@ -40,7 +40,7 @@ pub struct ProbeReport {
     pub probe: Probe,
     /// One entry for each target that was due.
     pub targets: Vec<TargetReport>,
-    /// How long its workers lived, which bounds how long they held a device.
+    /// How long its workers lived, which bounds how long they held a device; zero for a passive probe.
     pub device_time: Duration,
     /// Targets that exist but were not due.
     pub(crate) resting: Vec<String>,

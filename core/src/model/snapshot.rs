@@ -109,7 +109,7 @@ pub struct ProbeStatus {
     pub readings: Vec<Reading>,
     /// Runs since the monitor started.
     pub runs: BTreeMap<Outcome, u64>,
-    /// Seconds that its workers have lived since the monitor started.
+    /// Seconds that its workers have lived since the monitor started; 0 for a passive probe.
     pub device_seconds: f64,
 }
 

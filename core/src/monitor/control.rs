@@ -8,7 +8,7 @@ use super::machine::Question;
 use super::{Error, socket};
 use crate::baseline::{BaselineEntry, Edit, Imports, Ledger, Reference, Selection};
 use crate::model::settings::Settings;
-use crate::model::{Measure, Probe, Snapshot, Status, Timestamp};
+use crate::model::{Difference, Measure, Probe, Snapshot, Status, Timestamp};
 use crate::store::StateDir;
 use crate::worker::Workers;
 
@@ -146,12 +146,18 @@ impl Control {
         self.edit(Edit::Reset(selection.clone()))
     }
 
-    /// Takes the node as it was last seen for how it should be, and forgets the baselines of what is gone.
+    /// Takes the node as it is now for how it should be, and forgets the baselines of what is gone.
+    /// Returns the drift that this has accepted.
     ///
     /// # Errors
     /// If the state cannot be written.
-    pub fn accept_topology(&self) -> Result<(), Error> {
-        self.edit(Edit::Accept).map(drop)
+    pub fn accept_topology(&self, workers: &Workers) -> Result<Vec<Difference>, Error> {
+        let Snapshot { topology, drift, .. } = self.check(workers, &[Probe::Topology], Duration::from_secs(30))?;
+        // Without a monitor, that look has not been stored.
+        self.edit_after(Edit::Accept, |ledger| {
+            topology.inspect(|topology| ledger.accepted.observe(topology, &self.settings.rdma, Timestamp::now()));
+        })?;
+        Ok(drift)
     }
 
     /// Adds one sample to each of the series, and returns those that have ever had a value.
@@ -167,6 +173,11 @@ impl Control {
     }
 
     fn edit(&self, edit: Edit) -> Result<Vec<BaselineEntry>, Error> {
+        self.edit_after(edit, |_| {})
+    }
+
+    /// `catch_up` runs only where no monitor keeps the ledger.
+    fn edit_after(&self, edit: Edit, catch_up: impl FnOnce(&mut Ledger)) -> Result<Vec<BaselineEntry>, Error> {
         let request = Request::Edit(edit.clone());
         if let Some(response) = self.ask(&request)? {
             return self.entries(response);
@@ -176,6 +187,7 @@ impl Control {
             return self.entries(self.ask(&request)?.ok_or_else(|| Error::StateInUse(self.dir.path().into()))?);
         };
         let mut ledger = self.read()?;
+        catch_up(&mut ledger);
         let entries = ledger.edit(edit, Timestamp::now(), &self.settings.baseline).map_err(Error::Refused)?;
         store.save(&ledger).map_err(Error::Storage)?;
         Ok(entries)

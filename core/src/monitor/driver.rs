@@ -315,7 +315,8 @@ impl Loop {
 
     /// Stores before it publishes, so that nothing a scrape has seen is lost in a crash.
     fn commit(&mut self) {
-        if let Some(store) = self.store.as_mut().filter(|_| self.saved != self.machine.ledger) {
+        let is_due = self.saved != self.machine.ledger && !self.machine.awaits_reference();
+        if let Some(store) = self.store.as_mut().filter(|_| is_due) {
             if store.save(&self.machine.ledger).is_ok() {
                 self.saved.clone_from(&self.machine.ledger);
             }

@@ -114,13 +114,17 @@ impl std::fmt::Debug for Monitor {
     }
 }
 
-/// Runs one probe once, under the same guard and deadline as a monitor does, and judges nothing.
+/// Runs one probe once, enabled or not, under the same guard and deadline as a monitor does, and judges nothing.
 ///
 /// # Errors
 /// If a setting is wrong. A busy, absent or broken device is told in the report.
 pub fn run_probe(workers: &Workers, settings: &Settings, probe: Probe) -> Result<ProbeReport, Error> {
     settings.validate()?;
     let interrupt = Interrupt::new().map_err(Error::Resources)?;
+    // A survey leaves out what only a disabled probe would need.
+    let settings = &mut settings.clone();
+    settings.probes.rdma_loopback.enabled |= probe == Probe::RdmaLoopback;
+    settings.probes.nvshmem.enabled |= probe == Probe::Nvshmem;
     let tenants = Tenants::new(workers, settings);
     if probe.is_passive() {
         return Ok(driver::observe(&mut Observer::default(), workers, settings, &tenants, probe, &interrupt));

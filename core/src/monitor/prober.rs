@@ -36,7 +36,9 @@ pub(super) struct Round<'a> {
     own_work: Vec<String>,
     /// The devices of workers that an earlier process left behind.
     haunted: Vec<String>,
-    _lock: Option<Lock>,
+    /// Those that a forced benchmark is on.
+    seized: Vec<String>,
+    lock: Option<Lock>,
 }
 
 /// `None` where the state directory cannot be written; other probes then count as jobs.
@@ -66,8 +68,15 @@ impl Prober {
             Err(obstacle) => (None, Some(obstacle)),
         };
         let survey = Err(refusal.clone().unwrap_or_else(|| Reason::NotYetRun.because("")));
-        let mut round =
-            Round { prober: self, expected_gpus, survey, own_work: Vec::new(), haunted: Vec::new(), _lock: lock };
+        let mut round = Round {
+            prober: self,
+            expected_gpus,
+            survey,
+            own_work: Vec::new(),
+            haunted: Vec::new(),
+            seized: Vec::new(),
+            lock,
+        };
         if refusal.is_none() {
             round.wait_for_leftovers();
             round.look_once_settled();
@@ -123,6 +132,9 @@ impl Round<'_> {
 
     pub fn admit(&self, subject: &Subject) -> Result<Subject, Obstacle> {
         let survey = self.survey()?;
+        if let Some(device) = subject.devices().iter().find(|device| self.seized.contains(device)) {
+            return Err(Reason::OtherProbeRunning.because(format_args!("a forced benchmark is running on {device}")));
+        }
         guard::admit(subject, survey, &self.prober.settings.guard, &self.own_work)
     }
 
@@ -134,13 +146,14 @@ impl Round<'_> {
         }
     }
 
-    /// We hold the probe lock, so any worker that moves data is either dying or cannot.
+    /// Under the probe lock, any worker that moves data and was not forced is either dying or cannot.
     fn wait_for_leftovers(&mut self) {
         let started = Instant::now();
         loop {
             Workers::reap_stuck();
-            let leases = self.prober.tenants.dir().leases().into_iter();
-            self.haunted = leases.filter_map(|(_, purpose)| purpose).flat_map(|purpose| purpose.devices).collect();
+            let leases = self.lock.iter().flat_map(|_| self.prober.tenants.dir().leases());
+            let (forced, left): (Vec<_>, _) = leases.filter_map(|(_, purpose)| purpose).partition(|it| it.is_forced);
+            [self.seized, self.haunted] = [forced, left].map(|all| all.into_iter().flat_map(|it| it.devices).collect());
             if self.haunted.is_empty()
                 || started.elapsed() > UTILISATION_LINGERS
                 || self.prober.interrupt.sleep(Duration::from_millis(50)).is_err()
@@ -195,6 +208,7 @@ impl Round<'_> {
             devices: subjects.iter().flat_map(Subject::devices).collect(),
             watched: watched.clone(),
             node: survey.gpus.clone().unwrap_or_default(),
+            is_forced: !is_guarded,
         })?;
         let watched = if settings.guard.yielding && is_guarded { watched } else { Vec::new() };
         may_go_on().map_err(lookout::as_arrival)?;

@@ -27,7 +27,7 @@ pub(super) fn observe(settings: &Settings, mut send: impl FnMut(Seen)) -> Result
 fn aer_counters(settings: &Settings, gpus: &[String]) -> Vec<PcieErrors> {
     let root = &settings.path.sysfs;
     let adapters =
-        sysfs::names(root.join("class/infiniband")).into_iter().filter(|name| settings.rdma.includes(name, 1));
+        sysfs::names(root.join("class/infiniband")).into_iter().filter(|name| settings.rdma.includes_adapter(name));
     let devices = gpus
         .iter()
         .map(|address| pci::directory(root, address))

@@ -27,6 +27,8 @@ pub(crate) struct Purpose {
     pub watched: Vec<String>,
     /// Every GPU, so that a reader without NVML can tell what a name stands for.
     pub node: Vec<Gpu>,
+    /// A forced benchmark does not wait for the probe lock, so its worker may be well without it.
+    pub is_forced: bool,
 }
 
 pub(crate) struct Lease {
@@ -39,7 +41,7 @@ impl Lease {
     /// For a worker that is stuck on these devices, and will never get to the others.
     pub fn narrow_to(&self, devices: &[String]) {
         let watched = self.purpose.watched.iter().filter(|gpu| devices.contains(gpu)).cloned().collect();
-        self.write(&Purpose { devices: devices.to_vec(), watched, node: self.purpose.node.clone() });
+        self.write(&Purpose { devices: devices.to_vec(), watched, node: self.purpose.node.clone(), is_forced: false });
     }
 
     /// On a full disk the lease still tells that there is a worker.

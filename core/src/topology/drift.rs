@@ -105,7 +105,7 @@ impl Accepted {
                 old.key.kind == DriftKind::Replaced && (&new.key.what, &new.value) == (&old.key.what, &old.value)
             });
             let is_unwatched = old.key.what == ADAPTER
-                && (!filter.includes(&old.device, 1)
+                && (!filter.includes_adapter(&old.device)
                     || card(&old.key.place).is_some_and(|card| bonded.contains(&card)));
             // NVSwitches have no identity to follow, so as many as before are the same ones.
             let is_renumbered = old.key.what == NVSWITCH && topology.nvswitches.len() >= switches;

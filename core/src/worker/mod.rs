@@ -152,10 +152,17 @@ impl Workers {
             })
         });
         if let Err(obstacle) = worker.end().and(finished) {
-            reports.truncate(subjects.len() - 1);
-            reports.push(TargetReport::of_subject(&subjects[reports.len()], obstacle));
+            note_mishap(&mut reports, subjects, obstacle);
         }
         reports
+    }
+}
+
+/// It is held against the first subject without a report, or else the last, unless that had wrong data.
+fn note_mishap(reports: &mut Vec<TargetReport>, subjects: &[Subject], obstacle: Obstacle) {
+    if reports.get(subjects.len() - 1).is_none_or(|last| last.reason != Reason::WrongData) {
+        reports.truncate(subjects.len() - 1);
+        reports.push(TargetReport::of_subject(&subjects[reports.len()], obstacle));
     }
 }
 
@@ -187,6 +194,16 @@ mod tests {
 
     fn answer() -> String {
         serde_json::to_string(&Message::Measured(TargetReport::example(Probe::Pcie, "t", 5.5e10))).unwrap()
+    }
+
+    #[test]
+    fn a_worker_that_sticks_after_its_last_answer_hides_no_wrong_data() {
+        for (answered, kept) in [(Reason::Measured, Reason::WorkerStuck), (Reason::WrongData, Reason::WrongData)] {
+            let mut reports = vec![TargetReport::unmeasured("t", answered.because(""))];
+            let subject = Subject::new("t".to_owned(), Part::Gpus(Vec::new()));
+            note_mishap(&mut reports, &[subject], Reason::WorkerStuck.because(""));
+            assert_eq!(reports.iter().map(|report| report.reason).collect::<Vec<_>>(), [kept]);
+        }
     }
 
     proptest! {

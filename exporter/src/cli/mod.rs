@@ -240,7 +240,7 @@ pub struct SettingFlags {
     dev: Option<String>,
     /// debug, info, warn or error [default: info]
     #[arg(long = "log.level", value_name = "LEVEL", global = true)]
-    log_level: Option<String>,
+    pub log_level: Option<String>,
     /// logfmt or json [default: logfmt]
     #[arg(long = "log.format", value_name = "FORMAT", global = true)]
     log_format: Option<String>,

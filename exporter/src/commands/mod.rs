@@ -24,7 +24,7 @@ use crate::{logging, render};
 pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
     let config = Config::load(&cli.flags, std::env::vars_os())?;
     let command = cli.command.unwrap_or(Command::Serve);
-    if matches!(command, Command::Serve) || config.log != Default::default() {
+    if matches!(command, Command::Serve) || config.log != Default::default() || cli.flags.log_level.is_some() {
         logging::start(&config.log);
     }
     #[cfg(feature = "kubernetes")]

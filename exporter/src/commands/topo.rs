@@ -1,9 +1,8 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::ensure;
-use linkpulse_core::{Control, ExpectedPath, PciDevice, Probe, Topology, Unit, Workers};
+use linkpulse_core::{Control, ExpectedPath, PciDevice, Topology, Unit, Vendor, Workers};
 
 use super::print;
 use crate::cli::{Output, Topo};
@@ -44,10 +43,7 @@ pub fn run(
             return Ok(ExitCode::from(u8::from(!differences.is_empty())));
         }
         Some(Topo::Accept) => {
-            let control = Control::new(config.core.clone())?;
-            // A fresh look, so that what is accepted is the node as it is now, and so that it can be shown.
-            let drift = control.check(workers, &[Probe::Topology], Duration::from_secs(30))?.drift;
-            control.accept_topology()?;
+            let drift = Control::new(config.core.clone())?.accept_topology(workers)?;
             print(render::harmless(&format!("Accepted.\n\n{}", render::differences(&drift))).trim_end())?;
         }
     }
@@ -90,8 +86,9 @@ fn inventory(topology: &Topology) -> String {
     };
     let gpus = topology.gpus.iter().filter_map(|gpu| {
         let links = gpu.nvlinks.as_ref().filter(|links| !links.is_empty());
+        let kind = if gpu.vendor == Some(Vendor::Amd) { "xGMI links" } else { "NVLinks" };
         let links = links
-            .map(|links| format!("{} of {} NVLinks up", links.iter().filter(|link| link.is_up).count(), links.len()));
+            .map(|links| format!("{} of {} {kind} up", links.iter().filter(|link| link.is_up).count(), links.len()));
         row(&gpu.label, &gpu.pci, gpu.model.iter().cloned().chain(links).collect())
     });
     let nics = topology.nics.iter().filter_map(|nic| {

@@ -269,6 +269,12 @@ impl Rdma {
         };
         (self.include.is_empty() || self.include.iter().any(matches)) && !self.exclude.iter().any(matches)
     }
+
+    /// For an adapter whose ports are not known. One that is excluded by its first port is taken to have no other.
+    pub(crate) fn includes_adapter(&self, device: &str) -> bool {
+        let is_named = |port: &u8| *port == 1 || self.include.iter().any(|it| it.ends_with(&format!(":{port}")));
+        (1..=u8::MAX).filter(is_named).any(|port| self.includes(device, port))
+    }
 }
 
 section! {

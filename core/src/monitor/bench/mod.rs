@@ -171,10 +171,12 @@ impl Benchmark {
             }
             _ => Ok(admitted),
         });
-        admitted.or_else(|why| match why.reason.is_occupied() || why.reason == Reason::ExclusiveMode {
-            true if self.request.force => Ok(subject.clone()),
-            true => Err(why.reason.because(format_args!("{}; --force runs there anyway", why.detail))),
-            false => Err(why),
+        admitted.or_else(|why| {
+            match why.reason.is_occupied() || matches!(why.reason, Reason::ExclusiveMode | Reason::OtherProbeRunning) {
+                true if self.request.force => Ok(subject.clone()),
+                true => Err(why.reason.because(format_args!("{}; --force runs there anyway", why.detail))),
+                false => Err(why),
+            }
         })
     }
 

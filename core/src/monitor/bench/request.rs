@@ -142,6 +142,10 @@ impl Request {
                 "only a collective runs across processes, or for a time".to_owned(),
             ),
             (
+                if is_collective { !self.targets.is_empty() } else { self.gpus != Gpus::All },
+                "a collective is given GPUs, and any other transfer targets".to_owned(),
+            ),
+            (
                 group.is_some_and(|group| group.size > MAX_PROCESSES),
                 format!("there can be at most {MAX_PROCESSES} processes"),
             ),

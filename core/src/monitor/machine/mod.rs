@@ -134,6 +134,11 @@ impl Machine {
         }
     }
 
+    /// A ledger that was stored now would count as a past, and cost the next start its reference.
+    pub fn awaits_reference(&self) -> bool {
+        self.reference.is_some()
+    }
+
     pub fn step(&mut self, event: Event, now: Now) -> Vec<Action> {
         self.follow_clock(now);
         self.ledger.expire_imports(now.wall, &self.settings.baseline);
