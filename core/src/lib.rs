@@ -22,10 +22,10 @@
 //! | probe periodically and export metrics | [`Monitor`] |
 //! | run one probe and read its numbers | [`run_probe`] |
 //! | get one verdict on the node | [`Control::check`] |
-//! | see how the node is connected and set up | [`inventory`], [`doctor`] |
+//! | see how the node is connected and set up | [`inventory`], [`hardware`], [`doctor`] |
 //! | look at or change baselines, pause and resume | [`Control`] |
 //! | sweep over sizes, on one node or many | [`bench`](mod@bench) |
-//! | judge another tool's log | [`Runs`], [`Imports`], [`Control::import`] |
+//! | judge another tool's log | [`import`] |
 //! | keep probes off GPUs that are given out | [`Scheduler`] |
 //!
 //! Logs go to [`tracing`](https://docs.rs/tracing).
@@ -48,20 +48,34 @@ mod sys;
 mod topology;
 mod worker;
 
-pub use baseline::{BaselineEntry, Imported, Imports, Reference, Selection};
+/// What a node has and how it is connected, and the counters of its parts.
+pub mod hardware {
+    pub use crate::model::{
+        AdapterKind, Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Gid, GpuInfo, GpuLinks, Hop,
+        Host, Iommu, KernelEvent, Knem, LinkLayer, LinkState, NicInfo, NvLink, PciDevice, PcieErrors, PcieLink,
+        PortInfo, RasErrors, RdmaPort, Topology, Vendor,
+    };
+}
+
+/// The results of benchmarks, read from their logs and sorted into series for [`Control::import`].
+pub mod import {
+    pub use crate::baseline::{Imported, Imports};
+    pub use crate::formats::benchmarks::Runs;
+    pub use crate::model::{InPlace, Row, Run, Spread};
+}
+
+pub use baseline::{BaselineEntry, Reference, Selection};
 pub use diagnosis::{Remark, Standing};
-pub use formats::benchmarks::Runs;
+#[doc(hidden)]
+pub use formats::saved::plain_text;
 pub use metrics::Collector;
 pub use model::settings::{self, Settings};
 pub use model::{
-    AdapterKind, Allocation, Cause, Collective, Conditions, Difference, DriftKind, EventClass, EventSource,
-    ExpectedPath, Fabric, Finding, Gid, GpuCondition, GpuInfo, GpuLinks, Hop, Host, InPlace, Iommu, KernelEvent, Knem,
-    Level, LinkLayer, LinkState, Measure, NicInfo, NodeInfo, NvLink, NvshmemInfo, OmniperfInfo, Outcome, Pause,
-    PciDevice, PcieErrors, PcieLink, PortInfo, Probe, ProbeReport, ProbeStatus, RdmaPort, Reading, Reason, Row, Run,
-    Sample, Snapshot, Spread, Status, Storage, TargetReport, TargetStatus, Throttle, Timestamp, Topology, Transport,
-    Unit, Vendor, Verdict,
+    Allocation, Cause, Conditions, Finding, GpuCondition, InvalidInput, Level, Measure, NodeInfo, Outcome, Pause,
+    Probe, ProbeReport, ProbeStatus, Reading, Reason, Sample, Snapshot, Status, Storage, TargetReport, TargetStatus,
+    Throttle, Timestamp, Transport, Unit, Verdict,
 };
-pub use monitor::{Control, Error, KnemUse, KnemWatch, Monitor, bench, doctor, inventory, run_probe};
+pub use monitor::{Check, Control, Error, KnemUse, KnemWatch, Monitor, bench, doctor, inventory, run_probe};
 pub use prometheus;
 pub use worker::{Scheduler, Workers, init};
 

@@ -5,7 +5,8 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use linkpulse_core::{Run, Runs};
+use linkpulse_core::InvalidInput;
+use linkpulse_core::import::{Run, Runs};
 
 /// The file as UTF-8 with plain spaces and line feeds, whatever an editor or a browser made of it.
 pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
@@ -13,7 +14,7 @@ pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
     let read = open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= max_bytes, "{} is over the limit of {} KiB", path.display(), max_bytes >> 10);
-    let text = plain(&decode(&bytes));
+    let text = linkpulse_core::plain_text(&bytes);
     ensure!(!text.contains('\0'), "{} is not a text file", path.display());
     Ok(text)
 }
@@ -60,32 +61,7 @@ fn omniperf(path: &Path) -> anyhow::Result<Vec<Run>> {
 }
 
 /// Reads a topology or a reference, and names the file in any error.
-pub fn parse<T>(path: &Path, parse: impl Fn(&str) -> Result<T, String>) -> anyhow::Result<T> {
+pub fn parse<T>(path: &Path, parse: impl Fn(&str) -> Result<T, InvalidInput>) -> anyhow::Result<T> {
     const MAX_BYTES: u64 = 8 << 20;
     parse(&read_text(path, MAX_BYTES)?).map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))
-}
-
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        // What is not UTF-8 is most likely Latin-1.
-        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
-    }
-}
-
-fn plain(text: &str) -> String {
-    let text = text.replace("\r\n", "\n");
-    let characters = text.chars().filter_map(|character| match character {
-        '\u{feff}' | '\u{200b}' | '\u{1a}' => None,
-        '\r' => Some('\n'),
-        '\u{a0}' | '\u{2007}' | '\u{202f}' => Some(' '),
-        '“' | '”' => Some('"'),
-        '‘' | '’' => Some('\''),
-        other => Some(other),
-    });
-    characters.collect()
 }

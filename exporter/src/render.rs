@@ -1,9 +1,9 @@
 //! Tables for people.
 
 use comfy_table::{CellAlignment, Table, presets};
+use linkpulse_core::hardware::{Difference, RdmaPort};
 use linkpulse_core::{
-    BaselineEntry, Difference, Finding, Outcome, Pause, ProbeStatus, RdmaPort, Reading, Snapshot, Status, TargetStatus,
-    Timestamp, Verdict,
+    BaselineEntry, Finding, Outcome, Pause, ProbeStatus, Reading, Snapshot, Status, TargetStatus, Timestamp, Verdict,
 };
 
 /// The verdict, the findings, the readings, and why anything was not measured.
@@ -131,7 +131,7 @@ pub fn baselines(entries: &[BaselineEntry]) -> String {
             entry.probe.to_string(),
             entry.target.clone(),
             entry.measure.to_string(),
-            or_dash(entry.size_bytes, size),
+            or_dash(entry.size_bytes, linkpulse_core::settings::spell_size),
             or_dash(entry.baseline, |baseline| entry.measure.unit().format(baseline)),
             or_dash(entry.margin, |margin| format!("{:.1}%", margin * 100.0)),
             entry.verdict.to_string(),
@@ -164,14 +164,6 @@ pub fn table<Row: Into<comfy_table::Row>>(
 
 pub fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     value.map_or_else(|| "-".to_owned(), show)
-}
-
-fn size(bytes: u64) -> String {
-    match bytes.trailing_zeros() {
-        20.. => format!("{} MiB", bytes >> 20),
-        10.. => format!("{} KiB", bytes >> 10),
-        _ => format!("{bytes} B"),
-    }
 }
 
 pub fn age(of: Timestamp) -> String {

@@ -224,6 +224,8 @@ fn a_new_node_passes_a_reference_only_if_it_has_and_measures_everything() {
 #[test]
 fn an_exporter_without_state_starts_from_the_reference() {
     let (file, mut node) = reference();
+    let as_powershell_saves = format!("\u{feff}{}", fs::read_to_string(&file).unwrap().replace('\n', "\r\n"));
+    fs::write(&file, as_powershell_saves.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
     node.set("baseline.reference", file).change(|scenario| scenario.nccl_efficiency = 0.8);
     // A first start that could not look at the node does not use the reference up.
     run(&node, "pause --maintenance");

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Ledger, TargetRecord};
 use crate::model::settings::{Baseline as Rules, spell_size};
 use crate::model::units::median;
-use crate::model::{Conditions, Measure, Probe, Reason, Row, Run, Sample, Setup, TargetReport, Timestamp, text};
+use crate::model::{
+    Conditions, InvalidInput, Measure, Probe, Reason, Row, Run, Sample, Setup, TargetReport, Timestamp, text,
+};
 
 /// Imports come nightly, so a dozen for a baseline would take too long.
 const IMPORTS_FOR_A_VERDICT: u32 = 3;
@@ -87,7 +89,7 @@ impl Imports {
     ///
     /// # Errors
     /// If that makes more than 1,000 series.
-    pub fn add(&mut self, run: &Run) -> Result<(), String> {
+    pub fn add(&mut self, run: &Run) -> Result<(), InvalidInput> {
         if run.reason != Reason::Measured && run.reason.outcome() != crate::Outcome::Failed {
             return Ok(());
         }
@@ -95,7 +97,7 @@ impl Imports {
         let mut target = self.family(run);
         target.extend(judged.filter(|(size, ..)| *size > 0).map(|(size, ..)| format!("/{}", spell_size(size))));
         if self.series.len() >= MAX_SERIES && !self.series.contains_key(&target) {
-            return Err(format!("one import can have at most {MAX_SERIES} series"));
+            return Err(InvalidInput(format!("one import can have at most {MAX_SERIES} series")));
         }
         let why = match (run.reason, judged) {
             (Reason::Measured, None) => Reason::Crashed.because("it has no result"),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use super::series::Baseline;
 use super::track::Track;
-use crate::model::{AdapterKind, Measure, Probe, Timestamp, Topology};
+use crate::model::{AdapterKind, InvalidInput, Measure, Probe, Timestamp, Topology};
 use crate::topology::Accepted;
 
 const VERSION: u64 = 1;
@@ -15,7 +15,7 @@ const VERSION: u64 = 1;
 /// The topology and baselines of a good node. Its JSON is the file that `baseline export` writes.
 ///
 /// It has GPUDirect's baselines exactly if that worked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Reference {
     linkpulse_reference: u64,
     pub(crate) baselines: Vec<Given>,
@@ -38,19 +38,28 @@ impl Reference {
     ///
     /// # Errors
     /// A message that says why this is none.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let wrong = |error| format!("this is not a file from `linkpulse baseline export`: {error}");
+    pub fn parse(text: &str) -> Result<Self, InvalidInput> {
+        #[derive(Deserialize)]
+        struct Unchecked {
+            linkpulse_reference: u64,
+            baselines: Vec<Given>,
+            topology: Topology,
+        }
+
+        let wrong = |error| InvalidInput(format!("this is not a file from `linkpulse baseline export`: {error}"));
         let value: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(wrong)?;
         if let Some(version) = value["linkpulse_reference"].as_u64().filter(|version| *version > VERSION) {
-            return Err(format!("it is in format {version}, from a newer linkpulse; this one reads up to {VERSION}"));
+            return Err(InvalidInput(format!(
+                "it is in format {version}, from a newer linkpulse; this one reads up to {VERSION}"
+            )));
         }
-        let reference: Self = serde_json::from_value(value).map_err(wrong)?;
+        let Unchecked { linkpulse_reference, baselines, topology } = serde_json::from_value(value).map_err(wrong)?;
         let is_sound = |given: &&Given| {
             given.value.is_normal() && given.value > 0.0 && given.probe.measures().contains(&given.measure)
         };
-        match reference.baselines.iter().find(|given| !is_sound(given)) {
-            Some(given) => Err(format!("{} of {} cannot be {}", given.measure, given.probe, given.value)),
-            None => Ok(reference),
+        match baselines.iter().find(|given| !is_sound(given)) {
+            Some(given) => Err(InvalidInput(format!("{} of {} cannot be {}", given.measure, given.probe, given.value))),
+            None => Ok(Self { linkpulse_reference, baselines, topology }),
         }
     }
 

@@ -116,7 +116,7 @@ impl Symptom<'_> {
         self.crosses_pcie() && (self.is_between_gpus() || (self.devices.len() > 1 && is_address(self.devices[0])))
     }
 
-    fn paths(&self) -> impl Iterator<Item = &crate::PciDevice> {
+    fn paths(&self) -> impl Iterator<Item = &crate::model::PciDevice> {
         let endpoints = self.evidence.topology().into_iter().flat_map(|topology| topology.endpoints());
         endpoints.filter(|(device, _)| self.devices.contains(device)).map(|(_, pci)| pci)
     }

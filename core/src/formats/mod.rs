@@ -6,6 +6,7 @@ pub(crate) mod knem;
 pub(crate) mod nccl_conf;
 pub(crate) mod nccl_log;
 mod omniperf;
+pub(crate) mod saved;
 mod topo;
 mod topo_amd;
 mod topo_matrix;

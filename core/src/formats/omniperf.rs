@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Row, Run, text};
+use crate::model::{InvalidInput, Row, Run, text};
 
 /// Each test with its column, which is in GB/s. Not every GPU has every level.
 const BANDWIDTHS: [(&str, &str); 5] =
@@ -13,7 +13,11 @@ impl Run {
     ///
     /// # Errors
     /// A message that names the file and line.
-    pub fn from_omniperf(sysinfo: &str, roofline: &str) -> Result<Vec<Self>, String> {
+    pub fn from_omniperf(sysinfo: &str, roofline: &str) -> Result<Vec<Self>, InvalidInput> {
+        Self::from_roofline(sysinfo, roofline).map_err(InvalidInput)
+    }
+
+    fn from_roofline(sysinfo: &str, roofline: &str) -> Result<Vec<Self>, String> {
         let (_, system) = records(sysinfo, "sysinfo.csv")?.swap_remove(0);
         // The first generation of columns calls it `name`.
         let model =
@@ -90,7 +94,9 @@ mod tests {
             read,
             [("hbm", "mi200 gpu3".to_owned(), Some(1400.5e9)), ("lds", "mi200 gpu3".to_owned(), Some(2e13))]
         );
-        assert!(Run::from_omniperf("name\nx", &roofline.replace("2e4", "nan")).unwrap_err().contains("line 2: ldsbw"));
-        assert!(Run::from_omniperf("name\nx", "device,HBMBw\n0,0").unwrap_err().contains("line 2: hbmbw"));
+        assert!(
+            Run::from_omniperf("name\nx", &roofline.replace("2e4", "nan")).unwrap_err().0.contains("line 2: ldsbw")
+        );
+        assert!(Run::from_omniperf("name\nx", "device,HBMBw\n0,0").unwrap_err().0.contains("line 2: hbmbw"));
     }
 }

@@ -1,7 +1,7 @@
 //! Recognises which kind of topology a text is.
 
 use super::{topo_amd, topo_matrix, topo_xml};
-use crate::model::{Topology, text};
+use crate::model::{InvalidInput, Topology, text};
 use crate::topology::expected_path;
 
 impl Topology {
@@ -12,7 +12,7 @@ impl Topology {
     ///
     /// # Errors
     /// A message that says what is wrong, and on which line.
-    pub fn parse(pasted: &str) -> Result<Self, String> {
+    pub fn parse(pasted: &str) -> Result<Self, InvalidInput> {
         let pasted = text::without_escape_codes(pasted);
         let unknown = || {
             Err("this is not linkpulse's JSON, NCCL's topology XML, or the output of `nvidia-smi topo -m`, `rocm-smi --showtopo` or `amd-smi topology`".to_owned())
@@ -22,7 +22,7 @@ impl Topology {
             .or_else(|| topo_amd::parse(&pasted))
             .or_else(|| topo_matrix::parse(&pasted))
             .unwrap_or_else(unknown);
-        let mut topology = read.map_err(|error| text::one_line(&error))?;
+        let mut topology = read.map_err(|error| InvalidInput(text::one_line(&error)))?;
         topology.expected = expected_path(&topology);
         Ok(topology)
     }
@@ -109,7 +109,7 @@ mod tests {
         assert_eq!(rocm_smi.matrix["GPU0"].values().collect::<Vec<_>>(), ["X", "XGMI", "PCIE"]);
         assert_eq!((rocm_smi.gpus[2].numa_node, amd_smi.gpus[2].device()), (Some(1), "0000:38:00.0"));
         assert_eq!(rocm_smi.differences(&amd_smi), []);
-        assert!(Topology::parse("LINK TYPE TABLE:\n GPU0 GPU1\nGPU0 0 XGMI\n").unwrap_err().contains("line 4"));
+        assert!(Topology::parse("LINK TYPE TABLE:\n GPU0 GPU1\nGPU0 0 XGMI\n").unwrap_err().0.contains("line 4"));
     }
 
     #[test]
@@ -129,7 +129,7 @@ mod tests {
             (format!("<system>{}", "<pci>".repeat(100_000)), "nested"),
             (String::new(), "this is not"),
         ] {
-            let error = Topology::parse(&pasted).unwrap_err();
+            let error = Topology::parse(&pasted).unwrap_err().0;
             assert!(error.contains(cause), "{error}");
         }
     }

@@ -59,7 +59,6 @@ fn read(xml: &str) -> Result<Topology, String> {
             .or_default()
             .extend(peers.map(|peer| (peer.label.clone(), "XGMI".to_owned())));
     }
-    topology.expected = topology::expected_path(&topology);
     Ok(topology)
 }
 

@@ -75,10 +75,7 @@ pub(super) fn declare(metrics: &mut Catalogue) {
     );
     per_gpu("gpu_ras_errors_total", &["block", "level"], "An AMD GPU's hardware errors.", |gpu, emit| {
         for (block, counts) in &gpu.ras_errors {
-            ["corrected", "uncorrected"]
-                .into_iter()
-                .zip(counts)
-                .for_each(|(level, count)| emit(&[block, level], *count as f64));
+            counts.by_level().into_iter().for_each(|(level, count)| emit(&[block, level], count as f64));
         }
     });
     per_gpu("gpu_pcie_replays_total", &[], "Packets that the GPU has had to send again over PCIe.", |gpu, emit| {

@@ -33,17 +33,19 @@ impl Collective {
     }
 
     /// Into how many equal shares a size is cut.
+    #[doc(hidden)]
     pub fn shares(self, ranks: u32) -> u32 {
         if matches!(self, Self::AllReduce | Self::Sendrecv) { 1 } else { ranks.max(1) }
     }
 
     /// Whether it adds its inputs up, or only moves them.
+    #[doc(hidden)]
     pub fn sums(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter)
     }
 
     /// Whether input and output may be one buffer.
-    pub fn works_in_place(self) -> bool {
+    pub(crate) fn works_in_place(self) -> bool {
         !matches!(self, Self::Alltoall | Self::Sendrecv)
     }
 }

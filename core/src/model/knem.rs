@@ -20,7 +20,7 @@ pub struct Knem {
 
 impl Knem {
     /// Requests submitted by anyone.
-    pub fn submitted(&self) -> Option<u64> {
+    pub(crate) fn submitted(&self) -> Option<u64> {
         self.counters.get("submitted").copied()
     }
 }

@@ -2,6 +2,7 @@
 
 mod benchmark;
 mod finding;
+mod invalid;
 mod knem;
 mod outcome;
 mod pci;
@@ -18,6 +19,7 @@ pub(crate) mod units;
 
 pub use benchmark::{Collective, InPlace, Row, Run, Spread};
 pub use finding::{Cause, Finding, Level};
+pub use invalid::InvalidInput;
 pub use knem::Knem;
 pub(crate) use outcome::Obstacle;
 pub use outcome::{Outcome, Reason};
@@ -33,31 +35,42 @@ pub use snapshot::{NodeInfo, ProbeStatus, Reading, Snapshot, Status, Storage, Ta
 pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, PortPath, Subject, Survey};
 pub use tenancy::{Allocation, Pause};
 pub(crate) use tenancy::{Newcomer, Tenancy};
-pub(crate) use topology::SWITCH;
 pub use topology::{
     Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Gid, GpuInfo, GpuLinks, Host, KernelEvent,
-    NicInfo, NvLink, NvshmemInfo, OmniperfInfo, PcieErrors, PortInfo, Topology, Vendor,
+    NicInfo, NvLink, PcieErrors, PortInfo, RasErrors, Topology, Vendor,
 };
+pub(crate) use topology::{NvshmemInfo, OmniperfInfo, SWITCH};
 pub use units::{Timestamp, Unit};
 
 /// Declares an enum of stable snake_case codes, spelt alike in JSON, labels, logs and flags.
 macro_rules! codes {
-    ($(#[$attribute:meta])* $visibility:vis enum $name:ident $variants:tt) => {
+    ($(#[$attribute:meta])* $visibility:vis enum $name:ident { $($(#[$own:meta])* $variant:ident,)* }) => {
         $(#[$attribute])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+        #[derive(serde::Serialize, serde::Deserialize, strum::Display, strum::IntoStaticStr)]
         #[serde(rename_all = "snake_case")]
         #[strum(serialize_all = "snake_case")]
-        $visibility enum $name $variants
+        $visibility enum $name { $($(#[$own])* $variant,)* }
 
         impl $name {
             /// Every value that this version knows.
-            pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The stable snake_case code.
             pub fn code(self) -> &'static str {
                 self.into()
+            }
+        }
+
+        // Not derived, since strum's error would then be part of our interface.
+        impl std::str::FromStr for $name {
+            type Err = $crate::InvalidInput;
+
+            fn from_str(code: &str) -> Result<Self, Self::Err> {
+                Self::ALL.iter().copied().find(|known| known.code() == code).ok_or_else(|| {
+                    let codes: Vec<_> = Self::ALL.iter().map(|known| known.code()).collect();
+                    $crate::InvalidInput::new(format_args!("expected one of {}", codes.join(", ")))
+                })
             }
         }
     };

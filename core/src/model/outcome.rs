@@ -80,6 +80,8 @@ codes! {
         OtherProbeRunning,
         /// The monitor stopped during the run.
         Stopped,
+        /// A benchmark was to take one path, and NCCL took another.
+        PathNotTaken,
         /// An imported log could be read in more than one way, or not at all.
         Unreadable,
         /// Data arrived changed.
@@ -130,7 +132,7 @@ impl Reason {
             | NotBuilt => Outcome::Unsupported,
             NotYetRun | Disabled | DriverMissing | LibraryMissing | GpuBusy | GpuStateUnknown | MigEnabled
             | ExclusiveMode | PortBusy | MemlockTooLow | NoDeviceAccess | NoGid | JobArrived | OtherProbeRunning
-            | GpuAllocated | Paused | Stopped | Unreadable => Outcome::Skipped,
+            | GpuAllocated | Paused | Stopped | PathNotTaken | Unreadable => Outcome::Skipped,
             WrongData | Timeout | Crashed | MemoryLimit | WorkerStuck | WorkerBroken | GpuLost | PortDown
             | AdapterMissing | GpudirectLost | PeerLost | VendorError | SystemError => Outcome::Failed,
         }

@@ -106,14 +106,14 @@ impl RdmaPort {
     }
 
     /// Bytes sent and received.
-    pub fn bytes(&self) -> [Option<u64>; 2] {
+    pub(crate) fn bytes(&self) -> [Option<u64>; 2] {
         // The standard counters are in units of four bytes.
         [("port_xmit_data", "tx_bytes"), ("port_rcv_data", "rx_bytes")]
             .map(|(words, bytes)| self.widest(words).map(|words| words.saturating_mul(4)).or(self.widest(bytes)))
     }
 
     /// Packets sent and received.
-    pub fn packets(&self) -> [Option<u64>; 2] {
+    pub(crate) fn packets(&self) -> [Option<u64>; 2] {
         PACKET_COUNTERS.map(|names| names.iter().find_map(|name| self.widest(name)))
     }
 

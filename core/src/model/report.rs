@@ -87,14 +87,6 @@ impl ProbeReport {
         }
     }
 
-    /// The knem module, if the probe looked for it and it is loaded.
-    pub fn knem(&self) -> Option<&Knem> {
-        match &self.seen {
-            Some(Seen::Knem(knem)) => knem.as_ref(),
-            _ => None,
-        }
-    }
-
     /// The worst outcome of its targets.
     pub fn outcome(&self) -> Outcome {
         Reason::worst(self.targets.iter().map(|target| target.reason)).outcome()

@@ -25,6 +25,12 @@ impl Pause {
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), gpus: Vec::new(), maintenance: false, until: None }
     }
+
+    /// The same, ending by itself this long from now.
+    #[must_use]
+    pub fn lasting(self, duration: std::time::Duration) -> Self {
+        Self { until: Some(Timestamp(Timestamp::now().0 + duration.as_secs_f64())), ..self }
+    }
 }
 
 /// A GPU that a [`Scheduler`](crate::Scheduler) has given out.

@@ -10,12 +10,12 @@ use super::{AdapterKind, Knem, LinkLayer, PciDevice, Timestamp, codes};
 
 /// Declares plain data of which any field may be absent in a file.
 macro_rules! records {
-    ($($(#[$doc:meta])* pub struct $name:ident $fields:tt)*) => {$(
+    ($($(#[$doc:meta])* $visibility:vis struct $name:ident $fields:tt)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
-        pub struct $name $fields
+        $visibility struct $name $fields
     )*};
 }
 
@@ -153,19 +153,22 @@ records! {
         /// Whether the driver is the open one, which has dma-buf.
         pub open_driver: Option<bool>,
         /// Whether the fabric manager runs; `None` where the host's processes cannot be seen.
-        pub fabric_manager: Option<bool>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub(crate) fabric_manager: Option<bool>,
         /// The network interfaces.
         pub interfaces: Vec<String>,
         /// The knem module, without its counters, where it is loaded.
         pub knem: Option<Knem>,
         /// Only `doctor` looks for it.
-        pub nvshmem: Option<NvshmemInfo>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub(crate) nvshmem: Option<NvshmemInfo>,
         /// Only `doctor` looks for it, on a node with AMD GPUs.
-        pub omniperf: Option<OmniperfInfo>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub(crate) omniperf: Option<OmniperfInfo>,
     }
 
     /// An installation of NVSHMEM.
-    pub struct NvshmemInfo {
+    pub(crate) struct NvshmemInfo {
         /// The host library.
         pub path: String,
         /// The setting, `NVSHMEM_HOME` or the loader's path.
@@ -185,7 +188,7 @@ records! {
     }
 
     /// What Omniperf, now rocprofiler-compute, would find here.
-    pub struct OmniperfInfo {
+    pub(crate) struct OmniperfInfo {
         /// The version of ROCm.
         pub rocm: Option<String>,
         /// The program.
@@ -216,12 +219,20 @@ records! {
         pub nvlinks_down: Option<usize>,
         /// Errors by kind, summed over its links.
         pub nvlink_errors: BTreeMap<String, u64>,
-        /// An AMD GPU's corrected and uncorrected errors, by block.
-        pub ras_errors: BTreeMap<String, [u64; 2]>,
+        /// An AMD GPU's hardware errors, by block.
+        pub ras_errors: BTreeMap<String, RasErrors>,
         /// Packets that it has had to send again over PCIe.
         pub pcie_replays: Option<u64>,
         /// Its standing with the fabric manager.
         pub fabric: Option<Fabric>,
+    }
+
+    /// The errors of one block of an AMD GPU.
+    pub struct RasErrors {
+        /// Those that it mended itself.
+        pub corrected: u64,
+        /// Those that it could not.
+        pub uncorrected: u64,
     }
 
     /// The AER counters of a GPU, an adapter or a bridge above one.
@@ -369,6 +380,12 @@ codes! {
 }
 
 pub(crate) const SWITCH: &str = "switch";
+
+impl RasErrors {
+    pub(crate) fn by_level(&self) -> [(&'static str, u64); 2] {
+        [("corrected", self.corrected), ("uncorrected", self.uncorrected)]
+    }
+}
 
 impl GpuInfo {
     /// Its PCI address, or else its label.

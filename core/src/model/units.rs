@@ -2,6 +2,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::InvalidInput;
+
 /// A wall-clock time. JSON has it as seconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -61,7 +63,7 @@ impl Unit {
     ///
     /// # Errors
     /// A message that lists the accepted units. A bare number is refused, as `430` could be anything.
-    pub fn parse(self, text: &str) -> Result<f64, String> {
+    pub fn parse(self, text: &str) -> Result<f64, InvalidInput> {
         let (shown, also_read) = self.multiples();
         let multiples = || shown.iter().chain(also_read);
         multiples()
@@ -72,7 +74,7 @@ impl Unit {
             .find(|value| value.is_finite() && *value > 0.0)
             .ok_or_else(|| {
                 let symbols: Vec<_> = multiples().map(|(symbol, _)| *symbol).collect();
-                format!("{text:?} is not a positive number followed by one of {}", symbols.join(", "))
+                InvalidInput(format!("{text:?} is not a positive number followed by one of {}", symbols.join(", ")))
             })
     }
 

@@ -20,6 +20,25 @@ pub struct Control {
     pub(super) dir: StateDir,
 }
 
+/// What [`Control::check`] is to do. By default it runs every enabled probe, for up to eight minutes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Check {
+    /// Only these, if there are any.
+    pub probes: Vec<Probe>,
+    /// What is still open after this makes the status [`Status::Unknown`].
+    pub timeout: Duration,
+    /// A good node of the same class, to judge by in place of this node's history and monitor. Whatever it has
+    /// and this node lacks, or could not measure, keeps the node from being healthy.
+    pub reference: Option<Reference>,
+}
+
+impl Default for Check {
+    fn default() -> Self {
+        Self { probes: Vec::new(), timeout: Duration::from_secs(8 * 60), reference: None }
+    }
+}
+
 impl Control {
     /// Finds the state directory, and touches nothing yet.
     ///
@@ -38,10 +57,9 @@ impl Control {
         self.ask(&Request::Status)?.map(|response| self.snapshot(response)).transpose()
     }
 
-    /// Runs `probes`, or all enabled ones if there are none, and judges the node by what they show.
+    /// Runs probes now, and judges the node by what they show.
     ///
-    /// A low reading or a failure is repeated until it is confirmed or gone. What is still open
-    /// after `timeout` makes the status [`Status::Unknown`]. A running monitor does the probing,
+    /// A low reading or a failure is repeated until it is confirmed or gone. A running monitor does the probing,
     /// with its own settings, and learns from it. Otherwise baselines are read and none is written.
     ///
     /// With [`Guard::owner`](crate::settings::Guard::owner), that owner's GPUs count as free until the
@@ -49,7 +67,14 @@ impl Control {
     ///
     /// # Errors
     /// If a monitor is there and does not answer.
-    pub fn check(&self, workers: &Workers, probes: &[Probe], timeout: Duration) -> Result<Snapshot, Error> {
+    pub fn check(&self, workers: &Workers, check: &Check) -> Result<Snapshot, Error> {
+        match &check.reference {
+            Some(reference) => self.check_against(workers, reference, &check.probes, check.timeout),
+            None => self.check_by_history(workers, &check.probes, check.timeout),
+        }
+    }
+
+    fn check_by_history(&self, workers: &Workers, probes: &[Probe], timeout: Duration) -> Result<Snapshot, Error> {
         let request = self.question(probes.to_vec(), timeout);
         let started = std::time::Instant::now();
         if let Some(response) = self.ask_if_permitted(&request)? {
@@ -74,13 +99,7 @@ impl Control {
         Ok(snapshot)
     }
 
-    /// Like [`Self::check`], but judges the node against a good one of its class, and not by its own history.
-    ///
-    /// Whatever the reference has and this node lacks, or could not measure, keeps it from being healthy.
-    ///
-    /// # Errors
-    /// If the process is out of threads or descriptors.
-    pub fn check_against(
+    fn check_against(
         &self,
         workers: &Workers,
         reference: &Reference,
@@ -152,7 +171,8 @@ impl Control {
     /// # Errors
     /// If the state cannot be written.
     pub fn accept_topology(&self, workers: &Workers) -> Result<Vec<Difference>, Error> {
-        let Snapshot { topology, drift, .. } = self.check(workers, &[Probe::Topology], Duration::from_secs(30))?;
+        let Snapshot { topology, drift, .. } =
+            self.check_by_history(workers, &[Probe::Topology], Duration::from_secs(30))?;
         // Without a monitor, that look has not been stored.
         self.edit_after(Edit::Accept, |ledger| {
             topology.inspect(|topology| ledger.accepted.observe(topology, &self.settings.rdma, Timestamp::now()));

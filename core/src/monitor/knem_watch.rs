@@ -51,6 +51,7 @@ impl KnemWatch {
     }
 
     /// Whether a line of the run's output is UCX saying that it was asked for knem and has none.
+    #[doc(hidden)]
     pub fn is_ucx_refusal(line: &str) -> bool {
         crate::formats::knem::is_ucx_refusal(line)
     }

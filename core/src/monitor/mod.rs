@@ -21,7 +21,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use control::Control;
+pub use control::{Check, Control};
 pub use knem_watch::{KnemUse, KnemWatch};
 
 use self::driver::Driver;
@@ -167,11 +167,11 @@ fn take_inventory(workers: &Workers, settings: &Settings, thorough: bool) -> Res
 fn read_reference(path: &std::path::Path) -> Result<Reference, Error> {
     use std::io::Read;
     const MAX_BYTES: u64 = 8 << 20;
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
-    let reference = read.map_err(|error| error.to_string()).and_then(|bytes| match bytes as u64 > MAX_BYTES {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    let reference = read.map_err(|error| error.to_string()).and_then(|count| match count as u64 > MAX_BYTES {
         true => Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20)),
-        false => Reference::parse(&text),
+        false => Reference::parse(&crate::formats::saved::plain_text(&bytes)).map_err(|error| error.0),
     });
     reference.map_err(|error| Error::Storage(format!("baseline.reference: {}: {error}", path.display())))
 }

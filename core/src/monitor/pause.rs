@@ -3,23 +3,26 @@
 use std::time::{Duration, Instant};
 
 use super::{Control, Error};
-use crate::model::Pause;
+use crate::model::{Pause, Timestamp};
 use crate::store::{Moment, Purpose};
 
 impl Control {
-    /// Keeps probes off the pause's GPUs for `lasting`, or until it is resumed. [`Pause::until`] is ignored.
+    /// Keeps probes off the pause's GPUs until it ends or is resumed.
     ///
     /// Returns true once no worker is left in its way, and false if one still is after `timeout`.
     /// The pause holds in both cases.
     ///
     /// # Errors
     /// If the name is unfit, or the state directory cannot be written.
-    pub fn pause(&self, pause: &Pause, lasting: Option<Duration>, timeout: Duration) -> Result<bool, Error> {
+    pub fn pause(&self, pause: &Pause, timeout: Duration) -> Result<bool, Error> {
+        let now = Timestamp::now();
+        let lasting = pause.until.map(|until| if until > now { until.distance(now) } else { Duration::ZERO });
         self.dir.add_pause(pause, lasting, &Moment::now(&self.settings)).map_err(Error::Storage)?;
         Ok(self.wait_for_workers(pause, timeout))
     }
 
     /// The state directory, if no monitor has ever used it: a pause there is most likely in the wrong place.
+    #[doc(hidden)]
     pub fn unused_state_dir(&self) -> Option<&std::path::Path> {
         (!self.dir.is_used()).then(|| self.dir.path())
     }

@@ -91,7 +91,7 @@ impl Tenants {
                 *departures += u64::from(is_freed | tenancy.scheduler_error.take().is_some());
                 tenancy.allocations = allocations;
             }
-            Err(error) => tenancy.scheduler_error = Some(error),
+            Err(error) => tenancy.scheduler_error = Some(error.to_string()),
         }
     }
 

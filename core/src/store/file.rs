@@ -8,8 +8,12 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Raise this with any change that an older release could not read, a new code included.
-const VERSION: u64 = 1;
+/// One kind of file.
+pub(super) struct Format {
+    /// Raise it with any change that an older release could not read, a new code included.
+    pub version: u64,
+    pub max_bytes: u64,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -23,12 +27,13 @@ pub(crate) enum ReadError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{path} is damaged: {cause}")]
     Damaged { path: PathBuf, cause: String },
-    #[error("{path} is in format {version}, from a newer linkpulse; this one reads up to {VERSION}")]
-    Newer { path: PathBuf, version: u64 },
+    #[error("{path} is in format {version}, from a newer linkpulse; this one reads up to {known}")]
+    Newer { path: PathBuf, version: u64, known: u64 },
 }
 
 /// An absent file is an empty state.
-pub(super) fn read<T: DeserializeOwned + Default>(path: &Path, max_bytes: u64) -> Result<T, ReadError> {
+pub(super) fn read<T: DeserializeOwned + Default>(path: &Path, format: &Format) -> Result<T, ReadError> {
+    let &Format { version: known, max_bytes } = format;
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(T::default()),
@@ -50,16 +55,16 @@ pub(super) fn read<T: DeserializeOwned + Default>(path: &Path, max_bytes: u64) -
         version: u64,
     }
     let Header { version } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-    if version > VERSION {
-        return Err(ReadError::Newer { path: path.into(), version });
+    if version > known {
+        return Err(ReadError::Newer { path: path.into(), version, known });
     }
     let envelope: Envelope<T> = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
     Ok(envelope.state)
 }
 
 /// After a power cut at any point, the file is the old one or the new one.
-pub(super) fn write(path: &Path, new: &Path, state: &impl Serialize) -> io::Result<()> {
-    let bytes = serde_json::to_vec(&Envelope { version: VERSION, state })?;
+pub(super) fn write(path: &Path, new: &Path, format: &Format, state: &impl Serialize) -> io::Result<()> {
+    let bytes = serde_json::to_vec(&Envelope { version: format.version, state })?;
     let mut file = File::create(new)?;
     // Whatever the umask, since the reader may be another user.
     if file.metadata()?.is_file() {

@@ -23,7 +23,7 @@ use crate::model::{Storage, Timestamp};
 use crate::sys::sysfs;
 
 const FILE: &str = "state.json";
-const MAX_BYTES: u64 = 32 << 20;
+const FORMAT: file::Format = file::Format { version: 1, max_bytes: 32 << 20 };
 const DAMAGED_PREFIX: &str = "state.json.damaged-";
 /// Long enough for an offline edit, or for the kernel to release the lock of a killed monitor.
 const OWNER_PATIENCE: Duration = Duration::from_secs(3);
@@ -72,7 +72,7 @@ impl StateDir {
 
     /// Reads without owning. The file is only ever replaced whole, so this needs no lock.
     pub fn read<T: DeserializeOwned + Default>(&self) -> Result<T, ReadError> {
-        file::read(&self.0.join(FILE), MAX_BYTES)
+        file::read(&self.0.join(FILE), &FORMAT)
     }
 
     /// Becomes the one writer. `None` if another process is.
@@ -121,7 +121,7 @@ impl Store {
     pub fn save(&mut self, state: &impl Serialize) -> Result<(), String> {
         if self.may_write && self.is_locked() {
             let path = self.dir.0.join(FILE);
-            self.error = file::write(&path, &path.with_extension("json.new"), state)
+            self.error = file::write(&path, &path.with_extension("json.new"), &FORMAT, state)
                 .err()
                 .map(|error| format!("cannot write {}: {error}", path.display()));
         }

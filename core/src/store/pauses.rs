@@ -15,6 +15,7 @@ use crate::model::{Pause, Timestamp, text};
 use crate::sys::sysfs;
 
 const SUFFIX: &str = ".json";
+const FORMAT: file::Format = file::Format { version: 1, max_bytes: 256 << 10 };
 const MAX_NAME_BYTES: usize = 128;
 const MAX_GPUS: usize = 256;
 const MAX_PAUSES: usize = 1024;
@@ -101,7 +102,7 @@ impl StateDir {
                 return Err(io::Error::other(format!("there are {MAX_PAUSES} pauses already")));
             }
             let new = directory.join(format!("{:016x}.new", fastrand::u64(..)));
-            let written = file::write(&directory.join(format!("{}{SUFFIX}", pause.name)), &new, &stored);
+            let written = file::write(&directory.join(format!("{}{SUFFIX}", pause.name)), &new, &FORMAT, &stored);
             written.inspect_err(|_| drop(fs::remove_file(new)))
         })
     }
@@ -140,7 +141,7 @@ impl StateDir {
 
 /// `None` once it has expired or is gone.
 fn read(name: String, path: &Path, now: &Moment) -> Option<Pause> {
-    let read: Result<Option<Stored>, ReadError> = file::read(path, 256 << 10);
+    let read: Result<Option<Stored>, ReadError> = file::read(path, &FORMAT);
     let Ok(stored) = read else {
         let written =
             Timestamp(path.metadata().ok()?.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs_f64());

@@ -38,7 +38,7 @@ pub trait Scheduler: std::fmt::Debug + Send + Sync {
     ///
     /// # Errors
     /// Why it cannot tell. No GPU is probed meanwhile.
-    fn allocations(&self) -> Result<Vec<Allocation>, String>;
+    fn allocations(&self) -> Result<Vec<Allocation>, Box<dyn std::error::Error + Send + Sync>>;
 }
 
 /// The program that probes run in, and whom they defer to. [`init`] gives the usual one.

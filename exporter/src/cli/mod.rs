@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use linkpulse_core::{Measure, Probe};
+use linkpulse_core::{InvalidInput, Measure, Probe};
 
 const DEFAULT_PAUSE: &str = "manual";
 
@@ -146,7 +146,7 @@ pub struct Pause {
 #[derive(Clone)]
 pub struct Lifetime(pub Option<Duration>);
 
-fn lifetime(text: &str) -> Result<Lifetime, &'static str> {
+fn lifetime(text: &str) -> Result<Lifetime, InvalidInput> {
     (text != "never").then(|| linkpulse_core::settings::parse_duration(text)).transpose().map(Lifetime)
 }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{bail, ensure};
+use linkpulse_core::import::Run;
 use linkpulse_core::settings::{Settings, spell_size};
-use linkpulse_core::{Control, Measure, Outcome, Probe, Run, Selection, Workers};
+use linkpulse_core::{Control, Measure, Outcome, Probe, Selection, Workers};
 
 use crate::cli::Series;
 use crate::input;

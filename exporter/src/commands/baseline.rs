@@ -61,7 +61,10 @@ fn measure_and_value(probe: Probe, named: Option<Measure>, text: &str) -> anyhow
     let readings: Vec<_> = candidates.iter().map(|measure| Ok((*measure, measure.unit().parse(text)?))).collect();
     match readings.iter().flatten().collect::<Vec<_>>()[..] {
         [only] => Ok(*only),
-        [] => Err(anyhow!(readings.into_iter().find_map(Result::<_, String>::err).unwrap_or_default())),
+        [] => Err(readings
+            .into_iter()
+            .find_map(anyhow::Result::err)
+            .unwrap_or_else(|| anyhow!("{probe} measures nothing"))),
         ref several => {
             let names: Vec<_> = several.iter().map(|(measure, _)| measure.code()).collect();
             bail!("say which with --measure: {}", names.join(", "))

@@ -19,13 +19,9 @@ pub fn run(config: Config, workers: &Workers, arguments: &Check) -> anyhow::Resu
             );
         })?;
     }
-    let control = Control::new(config.core)?;
-    let snapshot = match &arguments.reference {
-        Some(path) => {
-            let reference = crate::input::parse(path, Reference::parse)?;
-            control.check_against(workers, &reference, &arguments.probes, arguments.timeout)?
-        }
-        None => control.check(workers, &arguments.probes, arguments.timeout)?,
-    };
-    super::report(&snapshot, &arguments.output)
+    let mut check = linkpulse_core::Check::default();
+    (check.probes, check.timeout) = (arguments.probes.clone(), arguments.timeout);
+    check.reference =
+        arguments.reference.as_ref().map(|path| crate::input::parse(path, Reference::parse)).transpose()?;
+    super::report(&Control::new(config.core)?.check(workers, &check)?, &arguments.output)
 }

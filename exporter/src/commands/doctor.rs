@@ -11,7 +11,7 @@ pub fn run(config: &Config, workers: &Workers, output: &Output) -> anyhow::Resul
     let rows = |remark: &Remark| {
         let standing =
             if remark.standing == Standing::Ok { "ok".to_owned() } else { remark.standing.code().to_uppercase() };
-        let mend = (!remark.mend.is_empty()).then(|| [String::new(), String::new(), remark.mend.clone()]);
+        let mend = (!remark.action.is_empty()).then(|| [String::new(), String::new(), remark.action.clone()]);
         [[standing, remark.topic.clone(), remark.found.clone()]].into_iter().chain(mend)
     };
     super::print(&if output.json {

@@ -1,9 +1,8 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use linkpulse_core::{
-    BaselineEntry, Control, Imported, Imports, Measure, Outcome, Probe, Reason, Run, Selection, Status, Verdict,
-};
+use linkpulse_core::import::{Imported, Imports, Run};
+use linkpulse_core::{BaselineEntry, Control, Measure, Outcome, Probe, Reason, Selection, Status, Verdict};
 
 use crate::cli::Import;
 use crate::config::Config;
@@ -58,7 +57,7 @@ pub fn run(config: &Config, arguments: &Import) -> anyhow::Result<ExitCode> {
         notices.give(&run, arguments);
         write(if std::mem::take(&mut is_first) { "{\"runs\": [\n" } else { ",\n" })?;
         arguments.output.json.then(|| write(&serde_json::to_string(&run)?)).transpose()?;
-        imports.add(&run).map_err(anyhow::Error::msg)
+        Ok(imports.add(&run)?)
     });
     let judged = read.and_then(|()| judge(config, &imports, !arguments.dry_run));
     let series = judged.as_deref().unwrap_or_default();

@@ -7,7 +7,7 @@ use crate::cli;
 use crate::config::Config;
 
 pub fn pause(config: Config, arguments: &cli::Pause) -> anyhow::Result<ExitCode> {
-    let mut pause = Pause::new(&arguments.name);
+    let mut pause = arguments.lasting.0.into_iter().fold(Pause::new(&arguments.name), Pause::lasting);
     // A prolog passes its variable on, which is empty for a job that has the whole node.
     pause.gpus = arguments.gpus.iter().map(|gpu| gpu.trim().to_owned()).filter(|gpu| !gpu.is_empty()).collect();
     pause.maintenance = arguments.maintenance;
@@ -15,7 +15,7 @@ pub fn pause(config: Config, arguments: &cli::Pause) -> anyhow::Result<ExitCode>
     if let Some(directory) = control.unused_state_dir() {
         eprintln!("linkpulse: no exporter has run on {}; is that the right user and --state.dir?", directory.display());
     }
-    let is_free = control.pause(&pause, arguments.lasting.0, arguments.timeout)?;
+    let is_free = control.pause(&pause, arguments.timeout)?;
     let end = arguments
         .lasting
         .0

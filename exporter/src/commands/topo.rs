@@ -2,7 +2,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use linkpulse_core::{Control, ExpectedPath, PciDevice, Topology, Unit, Vendor, Workers};
+use linkpulse_core::hardware::{ExpectedPath, PciDevice, Topology, Vendor};
+use linkpulse_core::{Control, Unit, Workers};
 
 use super::print;
 use crate::cli::{Output, Topo};

@@ -75,7 +75,7 @@ impl Default for Kubelet {
 pub struct Span(pub Duration);
 
 impl TryFrom<Value> for Span {
-    type Error = &'static str;
+    type Error = linkpulse_core::InvalidInput;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         linkpulse_core::settings::parse_duration(value.as_str().unwrap_or(&value.to_string())).map(Self)

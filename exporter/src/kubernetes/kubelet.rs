@@ -53,7 +53,7 @@ impl PodResources {
 }
 
 impl Scheduler for PodResources {
-    fn allocations(&self) -> Result<Vec<Allocation>, String> {
+    fn allocations(&self) -> Result<Vec<Allocation>, Box<dyn std::error::Error + Send + Sync>> {
         let socket = &self.settings.socket;
         // The socket goes with the kubelet, and its directory stays.
         let is_absent = |directory: &Path| directory.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);

@@ -1,6 +1,7 @@
 //! The connection matrix, coloured by the kind of path, with what is at fault marked.
 
-use linkpulse_core::{Level, Probe, Snapshot, Topology, Verdict};
+use linkpulse_core::hardware::Topology;
+use linkpulse_core::{Level, Probe, Snapshot, Verdict};
 use maud::{Markup, html};
 
 const KINDS: [(&str, &str); 4] = [

@@ -20,8 +20,8 @@ pub struct Remark {
     pub standing: Standing,
     /// What was found.
     pub found: String,
-    /// How to mend it; empty if there is nothing to mend.
-    pub mend: String,
+    /// The next thing to do; empty if there is nothing to mend.
+    pub action: String,
 }
 
 crate::model::codes! {
@@ -43,8 +43,8 @@ crate::model::codes! {
 struct Review(Vec<Remark>);
 
 impl Review {
-    fn say(&mut self, topic: &str, standing: Standing, found: impl ToString, mend: &str) {
-        self.0.push(Remark { topic: topic.to_owned(), standing, found: found.to_string(), mend: mend.to_owned() });
+    fn say(&mut self, topic: &str, standing: Standing, found: impl ToString, action: &str) {
+        self.0.push(Remark { topic: topic.to_owned(), standing, found: found.to_string(), action: action.to_owned() });
     }
 
     fn ok(&mut self, topic: &str, found: impl ToString) {

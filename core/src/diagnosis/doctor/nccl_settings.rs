@@ -57,7 +57,7 @@ pub(super) fn review(topology: &Topology, review: &mut Review) {
                 }
             }
             "NCCL_IB_GID_INDEX" if value != "-1" => {
-                let lacks_it = |nic: &&crate::NicInfo| {
+                let lacks_it = |nic: &&crate::model::NicInfo| {
                     let mut roce = nic
                         .ports
                         .iter()

@@ -147,15 +147,15 @@ section! {
         /// The `host_copy` probe.
         host_copy: HostCopy = HostCopy::default(),
         /// The `rdma_ports` probe.
-        rdma_ports: Passive = Passive::default(),
+        rdma_ports: RdmaPorts = RdmaPorts::default(),
         /// The `knem` probe.
-        knem: Passive = Passive::default(),
+        knem: Knem = Knem::default(),
         /// The `gpu_links` probe.
         gpu_links: GpuLinks = GpuLinks::default(),
         /// The `topology` probe.
         topology: Topology = Topology::default(),
         /// The `kernel_log` probe.
-        kernel_log: Passive = Passive::default(),
+        kernel_log: KernelLog = KernelLog::default(),
     }
 }
 
@@ -247,8 +247,18 @@ probe_section! {
 }
 
 probe_section! {
-    /// A probe that only reads counters.
-    Passive every Duration::from_secs(15), within minutes(1), {}
+    /// The `rdma_ports` probe.
+    RdmaPorts every Duration::from_secs(15), within minutes(1), {}
+}
+
+probe_section! {
+    /// The `knem` probe.
+    Knem every Duration::from_secs(15), within minutes(1), {}
+}
+
+probe_section! {
+    /// The `kernel_log` probe.
+    KernelLog every Duration::from_secs(15), within minutes(1), {}
 }
 
 section! {
@@ -357,7 +367,7 @@ impl Settings {
             Probe::Topology => self.probes.topology.timing(),
             Probe::KernelLog => self.probes.kernel_log.timing(),
             Probe::Knem => self.probes.knem.timing(),
-            Probe::Import => Timing { enabled: false, ..Passive::default().timing() },
+            Probe::Import => Timing { enabled: false, ..Knem::default().timing() },
         }
     }
 

@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serializer};
 
+use crate::model::InvalidInput;
+
 /// Formats differ in whether `300` is a number or a string, so both are taken as text.
 fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     Ok(match serde_json::Value::deserialize(deserializer)? {
@@ -18,13 +20,13 @@ fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, 
 ///
 /// # Errors
 /// A message that says what is expected.
-pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_duration(text: &str) -> Result<Duration, InvalidInput> {
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // To humantime `5M` is five months, which nobody means here.
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
-    parsed.ok_or("expected a duration such as 5m, 300s or 250ms")
+    parsed.ok_or_else(|| InvalidInput::new("expected a duration such as 5m, 300s or 250ms"))
 }
 
 pub mod duration {
@@ -43,8 +45,11 @@ pub mod duration {
 ///
 /// # Errors
 /// A message that says what is expected.
-pub fn parse_size(text: &str) -> Result<u64, &'static str> {
-    parse_size::Config::new().with_binary().parse_size(text).map_err(|_| "expected a size such as 256MiB, 256M or 4096")
+pub fn parse_size(text: &str) -> Result<u64, InvalidInput> {
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .map_err(|_| InvalidInput::new("expected a size such as 256MiB, 256M or 4096"))
 }
 
 /// A size in the largest binary unit that keeps it exact.

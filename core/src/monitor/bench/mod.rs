@@ -10,7 +10,7 @@ mod sweep;
 mod times;
 
 use self::network::Route;
-pub use self::network::{Network, Path, Preset};
+pub use self::network::{Network, PathCheck, Preset};
 use self::party::Party;
 pub use self::report::{Report, Seat};
 pub use self::request::{Gpus, Group, Request};
@@ -19,8 +19,9 @@ use self::sweep::Sweep;
 use super::Error;
 use super::prober::{Prober, Round, wait_for_probe_lock};
 use super::tenants::Tenants;
+pub use crate::model::Collective;
 use crate::model::settings::Settings;
-use crate::model::{ALL, Collective, Obstacle, Part, Reason, Run, Subject};
+use crate::model::{ALL, Obstacle, Part, Reason, Run, Subject};
 use crate::probes::nccl_settings;
 use crate::probes::sweep::Task;
 pub use crate::probes::sweep::Transfer;
@@ -136,7 +137,7 @@ impl Benchmark {
         Prober::new(self.workers.clone(), self.settings.clone(), tenants, self.stop.clone())
     }
 
-    fn route(&self, is_across_nodes: bool, ports: &[crate::RdmaPort]) -> Result<Route, Obstacle> {
+    fn route(&self, is_across_nodes: bool, ports: &[crate::model::RdmaPort]) -> Result<Route, Obstacle> {
         Route::new(self.request.network, self.request.preset, is_across_nodes, ports, &nccl_settings(&self.settings))
     }
 

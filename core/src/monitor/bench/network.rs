@@ -53,7 +53,7 @@ impl Preset {
 /// The path that was asked for, beside the one that was taken.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Path {
+pub struct PathCheck {
     /// What was asked for.
     pub network: Network,
     /// What NCCL's log says it connected, in any process.
@@ -139,7 +139,7 @@ impl Route {
         Ok(Self { network, is_across_nodes, transport, variables, doubt })
     }
 
-    pub fn judge(&self, transports: &BTreeSet<Transport>, has_nvlink: bool) -> Path {
+    pub fn judge(&self, transports: &BTreeSet<Transport>, has_nvlink: bool) -> PathCheck {
         let network = self.network;
         let may_mix_in = |used: Transport| match used {
             Transport::Nvls => network == Network::Nvlink || self.is_across_nodes,
@@ -172,7 +172,7 @@ impl Route {
                 None => (Some(true), format!("NCCL used {used}, as the network {network} asks")),
             },
         };
-        Path { network, transports: transports.clone(), honoured, detail }
+        PathCheck { network, transports: transports.clone(), honoured, detail }
     }
 }
 

@@ -74,9 +74,6 @@ fn listen(group: &Group) -> io::Result<TcpListener> {
             .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, group.port))),
     }?;
     listener.set_nonblocking(true)?;
-    let mut files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    files.current = files.maximum;
-    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
     Ok(listener)
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Path, Request, Transfer};
+use super::{PathCheck, Request, Transfer};
 use crate::baseline::Floors;
 use crate::diagnosis;
 use crate::model::{
@@ -37,7 +37,7 @@ pub struct Report {
     /// The version of the collective library.
     pub library_version: Option<String>,
     /// The path of a collective.
-    pub path: Option<Path>,
+    pub path: Option<PathCheck>,
     /// The one-way rate of the narrowest link, by target, where one link bounds the result.
     pub link_rates: BTreeMap<String, f64>,
     /// One for a collective; otherwise one for each target and means.

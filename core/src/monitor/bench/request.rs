@@ -43,6 +43,7 @@ pub struct Request {
     /// The path that a collective must take.
     pub network: Network,
     /// NCCL's tuning; `None` leaves the node's own.
+    #[serde(rename = "optimization_level")]
     pub preset: Option<Preset>,
     /// Runs on busy devices, and does not give way.
     pub force: bool,

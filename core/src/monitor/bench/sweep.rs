@@ -170,7 +170,7 @@ impl Sweep<'_> {
         let path = self.report.path.insert(self.route.judge(transports, has_nvlink)).clone();
         if path.honoured == Some(false) {
             self.report.find(self.request, Cause::TransportFallback, self.target, &path.detail);
-            return Err(Reason::Disabled.because(path.detail));
+            return Err(Reason::PathNotTaken.because(path.detail));
         }
         Ok(())
     }

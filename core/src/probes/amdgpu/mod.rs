@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use self::kfd::Card;
 use super::pci;
-use crate::model::{Gpu, GpuCondition, GpuInfo, GpuLinks, GpuUsage, NvLink, Obstacle, Reason, Vendor, text};
+use crate::model::{Gpu, GpuCondition, GpuInfo, GpuLinks, GpuUsage, NvLink, Obstacle, RasErrors, Reason, Vendor, text};
 use crate::sys::sysfs;
 
 /// The driver's own memory counts as used: some 300 MB on an idle MI300X.
@@ -141,13 +141,10 @@ impl Amdgpu {
             let block = file.strip_suffix("_err_count").or(file.strip_prefix("aca_"))?;
             let text = sysfs::text(ras.join(file))?;
             let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok());
-            Some((text::slug(block), [count("ce:")?, count("ue:")?]))
+            Some((text::slug(block), RasErrors { corrected: count("ce:")?, uncorrected: count("ue:")? }))
         };
-        let ras_errors: BTreeMap<_, [u64; 2]> = sysfs::names(&ras).iter().filter_map(counts).take(MAX_BLOCKS).collect();
-        let of_links = ras_errors
-            .get("xgmi_wafl")
-            .into_iter()
-            .flat_map(|counts| ["corrected", "uncorrected"].into_iter().zip(*counts));
+        let ras_errors: BTreeMap<_, _> = sysfs::names(&ras).iter().filter_map(counts).take(MAX_BLOCKS).collect();
+        let of_links = ras_errors.get("xgmi_wafl").into_iter().flat_map(RasErrors::by_level);
         let up = self.links(card).map(|links| links.len());
         Some(GpuLinks {
             device: address.to_owned(),

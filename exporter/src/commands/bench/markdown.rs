@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use linkpulse_core::bench::{Report, Request, Transfer};
-use linkpulse_core::{Collective, Remark, Run, Standing, Topology, Unit};
+use linkpulse_core::bench::{Collective, Report, Request, Transfer};
+use linkpulse_core::hardware::Topology;
+use linkpulse_core::import::Run;
+use linkpulse_core::{Remark, Standing, Unit};
 
 use super::table;
 
@@ -49,7 +51,7 @@ pub fn report(request: &Request, report: &Report, system: &System) -> String {
     };
     let findings =
         report.findings.iter().map(|it| format!("{} on {}: {}. {}", it.cause, it.device, it.evidence, it.action));
-    let remarks = system.remarks.iter().map(|remark| format!("{}: {} {}", remark.topic, remark.found, remark.mend));
+    let remarks = system.remarks.iter().map(|remark| format!("{}: {} {}", remark.topic, remark.found, remark.action));
     let findings = findings.chain(report.error.clone()).chain(remarks).chain(report.notes.iter().cloned());
     let findings: Vec<_> = findings.map(|finding| format!("- {}", text(&finding))).collect();
 

@@ -9,8 +9,10 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
-use linkpulse_core::bench::{Benchmark, Group, Progress, Report, Request, Transfer};
-use linkpulse_core::{Collective, Imports, Status, Workers};
+use linkpulse_core::bench::{Benchmark, Collective, Group, Progress, Report, Request, Transfer};
+use linkpulse_core::import::Imports;
+use linkpulse_core::{Status, Workers};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,6 +57,9 @@ pub fn run(config: Config, workers: &Workers, arguments: Bench) -> anyhow::Resul
             .with_context(|| format!("cannot write {}", std::path::Path::display(path)))
     };
     let file = flags.report.as_deref().filter(|_| is_first).map(open).transpose()?;
+    // Node rank 0 has a connection to every other.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let signalled = stop_at_a_signal(&benchmark)?;
     let report = watch(&benchmark, &request, is_first, is_first && !flags.output.json);
     let status = match is_first {
@@ -174,7 +179,7 @@ fn present(
     }
     let recorded = flags.record.then(|| {
         let mut imports = Imports::new(flags.name.as_deref());
-        report.runs.iter().try_for_each(|run| imports.add(run)).map_err(anyhow::Error::msg)?;
+        report.runs.iter().try_for_each(|run| imports.add(run))?;
         import::judge(config, &imports, true)
     });
     let series = recorded.as_ref().and_then(|recorded| recorded.as_deref().ok()).unwrap_or_default();

@@ -1,8 +1,9 @@
 //! What `bench` prints. A collective's sweep is in nccl-tests' own form, so that its parsers go on working.
 
-use linkpulse_core::bench::{Report, Request, Transfer};
+use linkpulse_core::bench::{Collective, Report, Request, Transfer};
+use linkpulse_core::import::{Row, Run};
 use linkpulse_core::settings::spell_size;
-use linkpulse_core::{Collective, Reason, Row, Run, Unit};
+use linkpulse_core::{Reason, Unit};
 
 use crate::render::{self, or_dash};
 
