@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::terms::Terms;
 use super::{Ledger, TargetRecord};
 use crate::model::settings::{Baseline as Rules, spell_size};
 use crate::model::units::median;
@@ -11,9 +12,6 @@ use crate::model::{
     Conditions, InvalidInput, Measure, Probe, Reason, Row, Run, Sample, Setup, TargetReport, Timestamp, text,
 };
 
-/// Imports come nightly, so a dozen for a baseline would take too long.
-const IMPORTS_FOR_A_VERDICT: u32 = 3;
-const SMALL_CLUSTER: u32 = 8;
 /// A collective below this size is judged by its time: its bandwidth is printed with too few digits.
 const FILLS_A_LINK: u64 = 1 << 20;
 /// What a table prints as 0.00 GB/s.
@@ -39,37 +37,6 @@ pub struct Imported {
     /// Equal for the devices of one node, where a tool measures each.
     class: Option<String>,
     terms: Terms,
-}
-
-/// How an imported series is judged.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Terms {
-    /// `None` on one node, where the margin is learned.
-    margin: Option<f64>,
-}
-
-impl Terms {
-    /// Results are noisier on more nodes. Where the count is not known, there may be one for each rank.
-    fn of(run: &Run) -> Self {
-        let margin = match run.nodes.or(run.ranks) {
-            Some(..=1) => None,
-            Some(..=SMALL_CLUSTER) => Some(0.15),
-            _ => Some(0.30),
-        };
-        Self { margin }
-    }
-
-    pub fn apply_to(self, rules: &Rules) -> Rules {
-        let at_least = |own: Option<f64>, least: Option<f64>| own.into_iter().chain(least).reduce(f64::max);
-        Rules {
-            samples: IMPORTS_FOR_A_VERDICT,
-            confirmations: IMPORTS_FOR_A_VERDICT,
-            confirm_interval: std::time::Duration::ZERO,
-            bandwidth_margin: at_least(rules.bandwidth_margin, self.margin),
-            latency_margin: at_least(rules.latency_margin, self.margin.map(|margin| 2.0 * margin)),
-            ..rules.clone()
-        }
-    }
 }
 
 /// The runs of one import, sorted into series. Repeats of a run count as one sample.

@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{EventClass, KernelEvent, LoggedEvents};
+use crate::model::{EventClass, KernelEvent, LoggedEvents, RECENT};
 
 const MAX_KINDS: usize = 128;
-const QUIET_SPELL: std::time::Duration = std::time::Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KernelEvents {
@@ -29,7 +28,7 @@ impl KernelEvents {
                     == (event.source, &event.device, &event.code, event.class)
             };
             if let Some(old) = self.counted.iter_mut().find(is_same) {
-                if old.last_seen.distance(event.last_seen) > QUIET_SPELL {
+                if old.last_seen.distance(event.last_seen) > RECENT {
                     old.first_seen = event.first_seen;
                 }
                 (old.count, old.last_seen) = (old.count.saturating_add(1), event.last_seen);

@@ -8,8 +8,10 @@ mod kernel_events;
 mod latch;
 mod ledger;
 mod reference;
+mod review;
 mod series;
 mod target;
+mod terms;
 mod track;
 
 pub(crate) use edit::Edit;

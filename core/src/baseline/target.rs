@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::floor::Floors;
-use super::imports::Terms;
+use super::terms::Terms;
 use super::track::{Observation, Track};
 use crate::model::settings::Baseline as Rules;
 use crate::model::{

@@ -3,6 +3,7 @@
 mod advice;
 mod doctor;
 mod failures;
+mod oddities;
 mod sights;
 mod slowdowns;
 mod standing;
@@ -15,10 +16,7 @@ pub(crate) use sights::Sights;
 
 use crate::baseline::Ledger;
 use crate::model::settings::Baseline as Rules;
-use crate::model::{Cause, Finding, Probe, Timestamp, Topology, text};
-
-/// The device of a finding about the whole machine.
-const NODE: &str = "node";
+use crate::model::{Cause, Finding, NODE, Probe, Timestamp, Topology, text};
 
 /// Everything that a diagnosis may draw on.
 pub(crate) struct Evidence<'a> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::standing::{self, Oddity, RECENT};
+use super::oddities::{self, Oddity};
 use crate::model::{
-    AdapterKind, Cause, GpuLinks, Knem, Level, PcieErrors, Probe, ProbeReport, RdmaPort, Seen, Timestamp, Topology,
+    AdapterKind, Cause, GpuLinks, Knem, Level, PcieErrors, Probe, ProbeReport, RECENT, RdmaPort, Seen, Timestamp,
+    Topology,
 };
 
 const FLAPS: usize = 3;
@@ -38,7 +39,7 @@ impl Sights {
                     self.oddities.iter().find(|(old, _)| old == oddity).map_or(at, |(_, since)| *since)
                 };
                 let found: Vec<_> =
-                    standing::oddities(topology).into_iter().map(|oddity| (oddity.clone(), since(&oddity))).collect();
+                    oddities::of(topology).into_iter().map(|oddity| (oddity.clone(), since(&oddity))).collect();
                 // A GPU that the driver no longer answers for is as it last was.
                 self.oddities.retain(|(old, _)| {
                     topology.gpus.iter().any(|gpu| gpu.device() == old.device && gpu.uuid.is_none())

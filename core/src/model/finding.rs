@@ -2,6 +2,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Probe, Timestamp, codes};
 
+/// The device of a finding about the whole machine.
+pub(crate) const NODE: &str = "node";
+/// How long an error stays a finding. An old one must not keep a node drained.
+pub(crate) const RECENT: std::time::Duration = std::time::Duration::from_secs(3600);
+
 /// Something that an operator should know about, with what to do next.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

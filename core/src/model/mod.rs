@@ -1,6 +1,8 @@
 //! Plain data that every other module speaks. Nothing here does I/O.
 
 mod benchmark;
+mod counters;
+mod difference;
 mod finding;
 mod invalid;
 mod knem;
@@ -18,27 +20,28 @@ mod topology;
 pub(crate) mod units;
 
 pub use benchmark::{Collective, InPlace, Row, Run, Spread};
+pub use counters::{EventClass, EventSource, GpuLinks, KernelEvent, PcieErrors, RasErrors};
+pub use difference::{Difference, DriftKind};
 pub use finding::{Cause, Finding, Level};
+pub(crate) use finding::{NODE, RECENT};
 pub use invalid::InvalidInput;
 pub use knem::Knem;
 pub(crate) use outcome::Obstacle;
 pub use outcome::{Outcome, Reason};
 pub use pci::{Hop, Iommu, LinkState, PciDevice, PcieLink};
-pub(crate) use pci::{PciPlace, is_address};
+pub(crate) use pci::{PciPlace, card_of, is_address};
 pub use probe::{Measure, Probe};
 #[cfg(feature = "rdma")]
 pub(crate) use rdma::PACKET_COUNTERS;
 pub use rdma::{AdapterKind, LinkLayer, RdmaPort};
 pub(crate) use report::{ALL, LoggedEvents, Seen, Setup, devices_of, rename_devices};
 pub use report::{Conditions, GpuCondition, ProbeReport, Sample, TargetReport, Throttle, Transport};
-pub use snapshot::{NodeInfo, ProbeStatus, Reading, Snapshot, Status, Storage, TargetStatus, Verdict};
+pub use snapshot::{ProbeStatus, Reading, Snapshot, Status, Storage, TargetStatus, Verdict};
+pub use survey::NodeInfo;
 pub(crate) use survey::{CpuSocket, Gpu, GpuUsage, Part, PortPath, Subject, Survey};
 pub use tenancy::{Allocation, Pause};
 pub(crate) use tenancy::{Newcomer, Tenancy};
-pub use topology::{
-    Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Gid, GpuInfo, GpuLinks, Host, KernelEvent,
-    NicInfo, NvLink, PcieErrors, PortInfo, RasErrors, Topology, Vendor,
-};
+pub use topology::{ExpectedPath, Fabric, Gid, GpuInfo, Host, NicInfo, NvLink, PortInfo, Topology, Vendor};
 pub(crate) use topology::{NvshmemInfo, OmniperfInfo, SWITCH};
 pub use units::{Timestamp, Unit};
 
@@ -76,3 +79,15 @@ macro_rules! codes {
     };
 }
 pub(crate) use codes;
+
+/// Declares plain data of which any field may be absent in a file.
+macro_rules! records {
+    ($($(#[$doc:meta])* $visibility:vis struct $name:ident $fields:tt)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        $visibility struct $name $fields
+    )*};
+}
+use records;

@@ -184,6 +184,11 @@ pub(crate) fn is_address(name: &str) -> bool {
         && parts.iter().all(|part| part.chars().all(|c| c.is_ascii_hexdigit()))
 }
 
+/// An address without its function, and without whatever follows that.
+pub(crate) fn card_of(address: &str) -> Option<String> {
+    address.rsplit_once('.').map(|(card, _)| card.to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Conditions, Difference, Finding, GpuLinks, KernelEvent, Knem, Level, Measure, Outcome, Pause, PcieErrors, Probe,
-    RdmaPort, Reason, Timestamp, Topology, codes,
+    Conditions, Difference, Finding, GpuLinks, KernelEvent, Knem, Level, Measure, NodeInfo, Outcome, Pause, PcieErrors,
+    Probe, RdmaPort, Reason, Timestamp, Topology, codes,
 };
 
 /// Everything that a monitor knows at one moment.
@@ -67,18 +67,6 @@ impl Status {
             Self::Unknown
         }
     }
-}
-
-/// What makes nodes comparable with each other.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct NodeInfo {
-    /// The count and model of the GPUs, such as `8x_nvidia_h100_80gb_hbm3`, or `no_gpu`.
-    pub hardware_class: String,
-    /// The GPU vendor, or `none`.
-    pub vendor: String,
-    /// The GPU driver's version, or empty.
-    pub driver_version: String,
 }
 
 /// The health of the state directory.

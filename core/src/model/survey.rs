@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeInfo, Obstacle, PciPlace, RdmaPort, Reason, Vendor, text};
+use super::{Obstacle, PciPlace, RdmaPort, Reason, Vendor, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Survey {
@@ -64,6 +64,18 @@ impl Survey {
             driver_version: text::slug(self.driver_version.as_deref().unwrap_or_default()),
         })
     }
+}
+
+/// What makes nodes comparable with each other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeInfo {
+    /// The count and model of the GPUs, such as `8x_nvidia_h100_80gb_hbm3`, or `no_gpu`.
+    pub hardware_class: String,
+    /// The GPU vendor, or `none`.
+    pub vendor: String,
+    /// The GPU driver's version, or empty.
+    pub driver_version: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

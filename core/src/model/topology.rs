@@ -6,18 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AdapterKind, Knem, LinkLayer, PciDevice, Timestamp, codes};
-
-/// Declares plain data of which any field may be absent in a file.
-macro_rules! records {
-    ($($(#[$doc:meta])* $visibility:vis struct $name:ident $fields:tt)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-        #[serde(default)]
-        #[non_exhaustive]
-        $visibility struct $name $fields
-    )*};
-}
+use super::{AdapterKind, Knem, LinkLayer, PciDevice, codes, records};
 
 records! {
     /// What a node has and how it is connected.
@@ -208,44 +197,6 @@ records! {
         /// The most that the links allow, where that is known.
         pub most_bytes_per_second: Option<f64>,
     }
-
-    /// The link counters of one GPU.
-    pub struct GpuLinks {
-        /// Its PCI address.
-        pub device: String,
-        /// NVLinks that are active or asleep.
-        pub nvlinks_up: Option<usize>,
-        /// NVLinks that are inactive, also those that were never wired.
-        pub nvlinks_down: Option<usize>,
-        /// Errors by kind, summed over its links.
-        pub nvlink_errors: BTreeMap<String, u64>,
-        /// An AMD GPU's hardware errors, by block.
-        pub ras_errors: BTreeMap<String, RasErrors>,
-        /// Packets that it has had to send again over PCIe.
-        pub pcie_replays: Option<u64>,
-        /// Its standing with the fabric manager.
-        pub fabric: Option<Fabric>,
-    }
-
-    /// The errors of one block of an AMD GPU.
-    pub struct RasErrors {
-        /// Those that it mended itself.
-        pub corrected: u64,
-        /// Those that it could not.
-        pub uncorrected: u64,
-    }
-
-    /// The AER counters of a GPU, an adapter or a bridge above one.
-    pub struct PcieErrors {
-        /// Its PCI address.
-        pub device: String,
-        /// Errors that the link mended itself.
-        pub correctable: u64,
-        /// Errors that lost a transaction.
-        pub nonfatal: u64,
-        /// Errors that needed a reset of the link.
-        pub fatal: u64,
-    }
 }
 
 codes! {
@@ -272,120 +223,7 @@ codes! {
     }
 }
 
-/// How often the kernel has logged one kind of event for one device since it booted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct KernelEvent {
-    /// Who logged it.
-    pub source: EventSource,
-    /// A PCI address.
-    pub device: String,
-    /// An Xid's number, or a word.
-    pub code: String,
-    /// What it says about the hardware.
-    pub class: EventClass,
-    /// How often.
-    pub count: u64,
-    /// When it first happened after an hour without.
-    pub first_seen: Timestamp,
-    /// When it last happened.
-    pub last_seen: Timestamp,
-}
-
-codes! {
-    /// Who logged a kernel event.
-    #[non_exhaustive]
-    pub enum EventSource {
-        /// The NVIDIA driver, of a GPU.
-        Xid,
-        /// The NVIDIA driver, of an NVSwitch.
-        Sxid,
-        /// PCIe error reporting.
-        Aer,
-        /// The ConnectX driver.
-        Mlx5,
-        /// AMD's GPU driver.
-        Amdgpu,
-    }
-}
-
-codes! {
-    /// What a kernel event says about the hardware.
-    #[non_exhaustive]
-    pub enum EventClass {
-        /// Nothing: a program misbehaved.
-        Application,
-        /// A link had an error and mended it.
-        Corrected,
-        /// A link failed.
-        Link,
-        /// Something else in the device is wrong.
-        Device,
-    }
-}
-
-/// One way in which two topologies differ.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Difference {
-    /// What kind of thing differs.
-    pub kind: DriftKind,
-    /// A GPU's or bridge's address, an adapter's name, or `node`.
-    pub device: String,
-    /// What differs, in words.
-    pub what: String,
-    /// How it was.
-    pub before: String,
-    /// How it is.
-    pub after: String,
-    /// When it was first seen, if it was seen happening.
-    pub since: Option<Timestamp>,
-}
-
-codes! {
-    /// What kind of thing differs between two topologies.
-    #[non_exhaustive]
-    pub enum DriftKind {
-        /// A device is gone.
-        Missing,
-        /// A device is new.
-        Added,
-        /// Another part is at the same address.
-        Replaced,
-        /// An adapter has another name, or a device another address.
-        Renamed,
-        /// Another model is at the same address.
-        Model,
-        /// A PCIe link is trained differently.
-        PcieLink,
-        /// A bridge's ACS setting.
-        Acs,
-        /// The IOMMU mode.
-        Iommu,
-        /// A device's NUMA node.
-        Numa,
-        /// The number of NVLinks that are up.
-        Nvlinks,
-        /// Access to another GPU's memory.
-        PeerAccess,
-        /// A port's rate.
-        PortRate,
-        /// The index of a port's main GID.
-        Gid,
-        /// A version of software or firmware, or NCCL's settings.
-        Software,
-        /// A cell of the matrix.
-        Connection,
-    }
-}
-
 pub(crate) const SWITCH: &str = "switch";
-
-impl RasErrors {
-    pub(crate) fn by_level(&self) -> [(&'static str, u64); 2] {
-        [("corrected", self.corrected), ("uncorrected", self.uncorrected)]
-    }
-}
 
 impl GpuInfo {
     /// Its PCI address, or else its label.
@@ -428,11 +266,5 @@ impl Topology {
 
     pub(crate) fn has_nvswitch(&self) -> bool {
         !self.nvswitches.is_empty() || self.gpus.iter().any(|gpu| gpu.links_to(SWITCH) > 0 || gpu.fabric.is_some())
-    }
-}
-
-impl std::fmt::Display for Difference {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "{} was {} and is {}", self.what, self.before, self.after)
     }
 }

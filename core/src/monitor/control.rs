@@ -3,7 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use super::driver::{Driver, Request, Response};
+use super::driver::Driver;
+use super::inbox::{Request, Response};
 use super::machine::Question;
 use super::{Error, socket};
 use crate::baseline::{BaselineEntry, Edit, Imports, Ledger, Reference, Selection};

@@ -8,67 +8,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::machine::{Action, Event, Machine, Mode, Now, Question};
-use super::prober::Prober;
+use super::inbox::{Inbox, Input, Request, Response};
+use super::journal;
+use super::machine::{Action, Event, Machine, Mode, Now};
+use super::prober::{Prober, observe};
 use super::schedule::Order;
 use super::tenants::Tenants;
-use super::{journal, lookout};
-use crate::baseline::{BaselineEntry, Edit, Ledger, Reference, Selection};
+use crate::baseline::{Ledger, Reference};
 use crate::model::settings::Settings;
-use crate::model::{ALL, Probe, ProbeReport, Reason, Snapshot, TargetReport, Timestamp};
+use crate::model::{Probe, Reason, Snapshot, Timestamp};
 use crate::probes::Observer;
 use crate::store::Store;
 use crate::worker::{Interrupt, Workers};
 
 const LOOK_FOR_GAPS_EVERY: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Request {
-    Status,
-    Check(Question),
-    Baselines(Selection),
-    Edit(Edit),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Response {
-    Snapshot(Box<Snapshot>),
-    Baselines(Vec<BaselineEntry>),
-    Refused(String),
-    NotStored(String),
-}
-
-enum Input {
-    Event(Event),
-    Request(u64, Request, Sender<Response>),
-    Stop,
-}
-
-/// Puts requests to a running driver.
-#[derive(Clone)]
-pub(super) struct Inbox(Sender<Input>);
-
-impl Inbox {
-    /// `None` if the driver stopped before it answered.
-    pub fn ask(&self, request: Request) -> Option<Response> {
-        self.ask_while(request, || true)
-    }
-
-    /// Gives up once the asker has gone, since a check may be keeping its owner's GPUs open to probes.
-    pub fn ask_while(&self, request: Request, is_wanted: impl Fn() -> bool) -> Option<Response> {
-        let (id, (reply, answer)) = (fastrand::u64(..), mpsc::channel());
-        self.0.send(Input::Request(id, request, reply)).ok()?;
-        loop {
-            match answer.recv_timeout(Duration::from_millis(20)) {
-                Err(RecvTimeoutError::Timeout) if is_wanted() => {}
-                Err(_) => return self.0.send(Input::Event(Event::CheckAbandoned { id })).ok().and(None),
-                Ok(response) => return Some(response),
-            }
-        }
-    }
-}
 
 /// The latest snapshot. The lock is only ever held to copy or swap a pointer.
 #[derive(Clone)]
@@ -223,22 +176,6 @@ fn watch_for_gaps(tenants: &Tenants, inbox: &Sender<Input>, stop: &Interrupt) {
             return;
         }
     }
-}
-
-pub(super) fn observe(
-    observer: &mut Observer,
-    workers: &Workers,
-    settings: &Settings,
-    tenants: &Tenants,
-    probe: Probe,
-    interrupt: &Interrupt,
-) -> ProbeReport {
-    if !probe.needs_worker() {
-        return observer.observe(probe, settings);
-    }
-    let observe = |lease, interrupt: &Interrupt| workers.observe(settings, probe, false, lease, interrupt);
-    lookout::reading_the_driver(tenants, interrupt, observe)
-        .unwrap_or_else(|pause| ProbeReport::new(probe, vec![TargetReport::unmeasured(ALL, pause)]))
 }
 
 struct Loop {

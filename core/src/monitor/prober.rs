@@ -10,6 +10,7 @@ use crate::model::settings::Settings;
 use crate::model::{
     ALL, Gpu, Obstacle, Outcome, Probe, ProbeReport, Reason, Seen, Subject, Survey, TargetReport, Vendor,
 };
+use crate::probes::Observer;
 use crate::store::{Lease, Lock, Purpose, StateDir};
 use crate::worker::{Interrupt, Workers};
 use crate::{guard, probes};
@@ -266,6 +267,23 @@ impl Round<'_> {
             self.look();
         }
     }
+}
+
+/// Runs a passive probe.
+pub(super) fn observe(
+    observer: &mut Observer,
+    workers: &Workers,
+    settings: &Settings,
+    tenants: &Tenants,
+    probe: Probe,
+    interrupt: &Interrupt,
+) -> ProbeReport {
+    if !probe.needs_worker() {
+        return observer.observe(probe, settings);
+    }
+    let observe = |lease, interrupt: &Interrupt| workers.observe(settings, probe, false, lease, interrupt);
+    lookout::reading_the_driver(tenants, interrupt, observe)
+        .unwrap_or_else(|pause| ProbeReport::new(probe, vec![TargetReport::unmeasured(ALL, pause)]))
 }
 
 /// A result counts only if the device is still free afterwards.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::driver::{Inbox, Request, Response};
+use super::inbox::{Inbox, Request, Response};
 use crate::model::Reason;
 use crate::store::StateDir;
 use crate::sys::channel::Channel;

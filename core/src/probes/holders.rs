@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::model::settings::{Paths, Settings};
 use crate::model::text;
 use crate::sys::process::CHILD_NAME;
-use crate::sys::sysfs;
+use crate::sys::{boot, sysfs};
 
 /// NVML opens a GPU's file up to three times, `cuInit` four times, and a context more.
 const FILES_OF_CUDA: usize = 4;
@@ -67,7 +67,7 @@ fn holder(settings: &Settings, pid: u32) -> Option<Holder> {
     if name.as_bytes() == CHILD_NAME.to_bytes() || settings.guard.monitors.iter().any(|monitor| is_called(monitor)) {
         return None;
     }
-    let uptime = sysfs::text(settings.path.procfs.join("uptime")).and_then(|text| text.split(' ').next()?.parse().ok());
+    let uptime = boot::seconds_since(&settings.path.procfs);
     let age = uptime.unwrap_or(0.0) - started as f64 / rustix::param::clock_ticks_per_second() as f64;
     Some(Holder { name, age: Duration::try_from_secs_f64(age).unwrap_or_default(), files, witness })
 }

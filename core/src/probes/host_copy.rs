@@ -7,9 +7,9 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::{POISON, Pattern};
-use super::peer::{Peer, Task};
+use super::peer::{Duty, Peer};
 use super::sweep::{Step, Timing};
-use super::{Bench, knem};
+use super::{Rig, knem};
 use crate::model::units::median;
 use crate::model::{
     Conditions, CpuSocket, Measure, Obstacle, Part, Reason, Sample, Setup, Subject, Survey, TargetReport, text,
@@ -38,13 +38,13 @@ pub(super) fn plan(survey: &Survey) -> Result<Vec<Subject>, Obstacle> {
     Ok(within.chain(others.iter().map(|other| subject(first, other))).collect())
 }
 
-pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
-    let size_bytes = bench.settings.probes.host_copy.size;
-    copy(bench, subject, &Step { size_bytes, warmups: 0, iterations: ROUNDS, is_each_timed: false })
+pub(super) fn measure(rig: &Rig, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let size_bytes = rig.settings.probes.host_copy.size;
+    copy(rig, subject, &Step { size_bytes, warmups: 0, iterations: ROUNDS, is_each_timed: false })
 }
 
-pub(super) fn sweep(bench: &Bench, subject: &Subject, step: &Step) -> Result<Vec<Timing>, Obstacle> {
-    let report = copy(bench, subject, step)?;
+pub(super) fn sweep(rig: &Rig, subject: &Subject, step: &Step) -> Result<Vec<Timing>, Obstacle> {
+    let report = copy(rig, subject, step)?;
     let timing = |sample: &Sample| Timing {
         means: sample.measure.code().trim_end_matches("_bandwidth").to_owned(),
         seconds: vec![sample.size_bytes() as f64 / sample.value],
@@ -58,14 +58,14 @@ pub(super) fn sweep(bench: &Bench, subject: &Subject, step: &Step) -> Result<Vec
     }
 }
 
-fn copy(bench: &Bench, subject: &Subject, step: &Step) -> Result<TargetReport, Obstacle> {
+fn copy(rig: &Rig, subject: &Subject, step: &Step) -> Result<TargetReport, Obstacle> {
     let Part::Sockets { from, to } = &subject.part else {
         return Err(Reason::WorkerBroken.because("host_copy takes two sockets"));
     };
     let words = step.size_bytes as usize / size_of::<u32>();
     cpu::run_on(&to.cpus);
     let task =
-        SenderTask { cpus: from.cpus.clone(), words, pattern: Pattern::random(), knem: knem::device(&bench.settings) };
+        SenderTask { cpus: from.cpus.clone(), words, pattern: Pattern::random(), knem: knem::device(&rig.settings) };
     let mut receiver = Receiver::start(task).map_err(Obstacle::system("start the sending process"))?;
 
     let bytes = words * size_of::<u32>();
@@ -110,7 +110,7 @@ struct Receiver {
 impl Receiver {
     fn start(task: SenderTask) -> io::Result<Self> {
         let (pattern, words, device) = (task.pattern, task.words, task.knem.clone());
-        let mut sender = Peer::start(&Task::HostCopySender(task), |_| {})?;
+        let mut sender = Peer::start(Duty::HostCopySender, &task, |_| {})?;
         let (source_address, cookie): (usize, Result<Option<u64>, String>) = sender.channel.receive()?;
         let open = |cookie| Ok((Copier::open(&device).map_err(|error| error.to_string())?, cookie));
         let knem = cookie.and_then(|cookie| cookie.map(open).transpose());

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use crate::formats::kernel_log;
 use crate::model::settings::Settings;
 use crate::model::{KernelEvent, LoggedEvents, Obstacle, Reason, Seen, Timestamp};
-use crate::sys::sysfs;
+use crate::sys::boot;
 
 /// The kernel refuses a read that cannot take a whole record.
 const MAX_RECORD: usize = 8 << 10;
@@ -34,8 +34,7 @@ impl KernelLog {
                 closed.insert(BufReader::with_capacity(MAX_RECORD, file))
             }
         };
-        let uptime = sysfs::text(settings.path.procfs.join("uptime"))
-            .and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
+        let uptime = boot::seconds_since(&settings.path.procfs);
         let (now, mut events, mut line) = (Timestamp::now(), Vec::new(), Vec::new());
         for _ in 0..MAX_LINES {
             line.clear();
@@ -58,7 +57,7 @@ impl KernelLog {
             let event = KernelEvent { source, device, code, class, count: 1, first_seen: at, last_seen: at };
             events.push((stamp.map_or(self.lines_read, |(sequence, _)| sequence), event));
         }
-        let boot_id = sysfs::text(settings.path.procfs.join("sys/kernel/random/boot_id")).unwrap_or_default();
+        let boot_id = boot::id(&settings.path.procfs);
         Ok(Seen::KernelLog(LoggedEvents { boot_id, events }))
     }
 }

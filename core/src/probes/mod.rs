@@ -10,37 +10,30 @@ mod host_copy;
 mod inventory;
 mod kernel_log;
 mod knem;
-pub(crate) mod nvshmem;
+mod nvshmem;
 mod pattern;
 mod pci;
 mod pcie;
-pub(crate) mod peer;
+mod peer;
 mod peer_copy;
 mod rdma;
+mod rdma_loopback;
+mod rig;
 mod staging;
 pub(crate) mod survey;
 pub(crate) mod sweep;
 mod threads;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::sync::OnceLock;
 
 use self::collective::allreduce;
-use self::driver::Driver;
+use self::peer::Duty;
+pub(crate) use self::rig::{Rig, visible};
+use self::sweep::{Caller, Task, Transfer};
+use crate::model::Probe::*;
 use crate::model::settings::Settings;
-use crate::model::{
-    ALL, Conditions, Gpu, GpuInfo, Obstacle, Probe, ProbeReport, Reason, Seen, Setup, Subject, Survey, TargetReport,
-    Vendor,
-};
-use crate::sys::gpu::Runtime;
-use crate::sys::{memory, process};
-
-/// The variables by which a runtime is shown only some GPUs, in the order that they apply.
-const VISIBILITY: [&str; 4] =
-    ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
-const KEEP_SCRATCH: &str = "HSA_NO_SCRATCH_RECLAIM";
-const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+use crate::model::{ALL, Gpu, Obstacle, Probe, ProbeReport, Reason, Seen, Setup, Subject, Survey, TargetReport};
+use crate::sys::channel::Channel;
 
 /// The probe's targets on this node, or why it has none. A `thorough` plan adds follow-ups.
 pub(crate) fn plan(
@@ -50,29 +43,56 @@ pub(crate) fn plan(
     thorough: bool,
 ) -> Result<Vec<Subject>, Obstacle> {
     match probe {
-        Probe::Allreduce => allreduce::plan(survey, settings),
-        Probe::Pcie => pcie::plan(survey),
-        Probe::RdmaLoopback => rdma::loopback::plan(survey, settings),
-        Probe::HostCopy => host_copy::plan(survey),
-        Probe::Nvshmem => nvshmem::plan(survey, settings),
-        Probe::PeerCopy => peer_copy::plan(survey, thorough),
-        _ => Ok(Vec::new()),
+        Allreduce => allreduce::plan(survey, settings),
+        Pcie => pcie::plan(survey),
+        RdmaLoopback => rdma_loopback::plan(survey, settings),
+        HostCopy => host_copy::plan(survey),
+        Nvshmem => nvshmem::plan(survey, settings),
+        PeerCopy => peer_copy::plan(survey, thorough),
+        GpuLinks | RdmaPorts | Knem | Topology | KernelLog | Import => Ok(Vec::new()),
     }
 }
 
-/// The GPUs that this process's variables show it, by the driver's indices or by name.
-pub(crate) fn visible(vendor: Vendor, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
-    let [of_rocm, of_hip @ ..] = VISIBILITY;
-    if vendor == Vendor::Nvidia {
-        return variable("CUDA_VISIBLE_DEVICES");
+/// Measures one subject after another.
+pub(crate) fn measurer(rig: &Rig, probe: Probe) -> impl FnMut(&Subject) -> Result<TargetReport, Obstacle> {
+    let mut ends = peer_copy::Ends::default();
+    move |subject| match probe {
+        Allreduce => allreduce::measure(rig, subject),
+        Pcie => pcie::measure(rig, subject),
+        RdmaLoopback => rdma_loopback::measure(rig, subject),
+        HostCopy => host_copy::measure(rig, subject),
+        Nvshmem => nvshmem::measure(rig, subject),
+        PeerCopy => peer_copy::measure(rig, &mut ends, subject),
+        GpuLinks | RdmaPorts | Knem | Topology | KernelLog | Import => Err(misplaced(probe)),
     }
-    match (variable(of_rocm), of_hip.into_iter().find_map(variable)) {
-        (Some(outer), Some(inner)) => {
-            let within = |name| str::parse(name).map_or(Some(name), |place| outer.split(',').nth(place));
-            Some(inner.split(',').map(str::trim).map_while(within).collect::<Vec<_>>().join(","))
-        }
-        (outer, inner) => outer.or(inner),
+}
+
+pub(crate) fn sweep(rig: &Rig, task: &Task, caller: &mut impl Caller) -> Result<(), Obstacle> {
+    let subject = &task.subject;
+    match task.transfer {
+        Transfer::Collective(collective) => collective::sweep::serve(rig, subject, collective, task.is_first, caller),
+        Transfer::Rdma => caller.serve(|step| rdma_loopback::sweep(rig, subject, step, task.is_forced)),
+        Transfer::Copy => caller.serve(|step| host_copy::sweep(rig, subject, step)),
     }
+}
+
+/// The life of a peer process.
+pub(crate) fn serve_as_peer(mut channel: Channel) -> std::io::Result<()> {
+    channel.send(&())?;
+    match channel.receive()? {
+        Duty::HostCopySender => host_copy::send(&channel.receive()?, channel),
+        Duty::NvshmemElement => nvshmem::element::serve(&channel.receive()?, channel),
+    }
+}
+
+/// How many processes the probe puts on each GPU, where those are the worker's peers and not the worker.
+pub(crate) fn peers_per_gpu(probe: Probe, settings: &Settings) -> Option<usize> {
+    (probe == Nvshmem).then_some(settings.probes.nvshmem.elements_per_gpu as usize)
+}
+
+/// Removes what such peers leave behind when they are killed.
+pub(crate) fn clear_up_after(peers: &[u32]) {
+    inventory::nvshmem::remove_sockets(peers);
 }
 
 /// The node's own settings of NCCL or RCCL.
@@ -94,13 +114,15 @@ pub(crate) struct Observer {
 
 impl Observer {
     pub fn observe(&mut self, probe: Probe, settings: &Settings) -> ProbeReport {
+        let unseen = |obstacle| ProbeReport::new(probe, vec![whole(Err(obstacle))]);
         let (seen, outcome) = match probe {
-            Probe::RdmaPorts => self.ports.observe(settings),
-            Probe::Knem => knem::observe(settings),
-            _ => match self.kernel_log.observe(settings) {
+            RdmaPorts => self.ports.observe(settings),
+            Knem => knem::observe(settings),
+            KernelLog => match self.kernel_log.observe(settings) {
                 Ok(seen) => (seen, Ok(())),
-                Err(obstacle) => return ProbeReport::new(probe, vec![whole(Err(obstacle))]),
+                Err(obstacle) => return unseen(obstacle),
             },
+            _ => return unseen(misplaced(probe)),
         };
         ProbeReport { seen: Some(seen), ..ProbeReport::new(probe, vec![whole(outcome)]) }
     }
@@ -112,116 +134,24 @@ pub(crate) fn observe_in_worker(
     probe: Probe,
     settings: &Settings,
     thorough: bool,
-    mut send: impl FnMut(Seen),
+    send: impl FnMut(Seen),
 ) -> TargetReport {
-    if probe == Probe::GpuLinks {
-        return whole(gpu_links::observe(settings, send));
-    }
-    let mut topology = inventory::from_sysfs(settings);
-    send(Seen::Topology(Box::new(topology.clone())));
-    inventory::add_vendors_view(&mut topology, settings);
-    if thorough {
-        inventory::add_slow_facts(&mut topology, settings);
-    }
-    send(Seen::Topology(Box::new(topology)));
-    whole(Ok(()))
+    whole(match probe {
+        GpuLinks => gpu_links::observe(settings, send),
+        Topology => {
+            inventory::observe(settings, thorough, send);
+            Ok(())
+        }
+        _ => Err(misplaced(probe)),
+    })
+}
+
+fn misplaced(probe: Probe) -> Obstacle {
+    Reason::WorkerBroken.because(format_args!("{probe} does not run in this way"))
 }
 
 fn whole(outcome: Result<(), Obstacle>) -> TargetReport {
     TargetReport::unmeasured(ALL, outcome.err().unwrap_or_else(|| Reason::Measured.because("")))
-}
-
-/// What the probes of one worker share.
-pub(crate) struct Bench {
-    settings: Settings,
-    nccl_log: File,
-    /// As they were before the probe overrode any.
-    nccl_settings: BTreeMap<String, String>,
-    vendor: Vendor,
-    driver: OnceLock<Option<Driver>>,
-    ends: peer_copy::Ends,
-}
-
-impl Bench {
-    /// Sets the process up, so it must come before any vendor library is loaded.
-    pub fn prepare(settings: Settings, subjects: &[Subject]) -> Result<Self, Obstacle> {
-        let nccl_log = memory::anonymous_file().map_err(Obstacle::system("create a log file"))?;
-        let vendor = subjects.iter().flat_map(Subject::gpus).next().map_or(Vendor::Nvidia, |gpu| gpu.vendor);
-        let nccl_settings = inventory::nccl_settings(vendor);
-        // The runtime is shown only the GPUs that the guard found free, so it cannot touch another.
-        let by_address: BTreeMap<_, _> =
-            subjects.iter().flat_map(Subject::gpus).map(|gpu| (&gpu.address, runtimes_name(gpu))).collect();
-        let visible = by_address.into_values().collect::<Vec<_>>().join(",");
-        // HIP would apply the others on top of ROCm's own.
-        process::set_environment(&VISIBILITY.map(|name| (name, None)));
-        process::set_environment(&[
-            (if vendor == Vendor::Amd { "ROCR_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }, Some(visible.into())),
-            ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", None),
-            // Otherwise releasing an adapter that was unplugged fails, and `sideway` panics at that.
-            ("RDMAV_ALLOW_DISASSOC_DESTROY", Some("1".into())),
-        ]);
-        // Each hardware queue costs time to make and to free. A probe has a stream a rank, not the default 8.
-        if std::env::var_os(QUEUES).is_none() && settings.probes.allreduce.ranks_per_gpu <= 2 {
-            process::set_environment(&[(QUEUES, Some("2".into()))]);
-        }
-        // Without it, some versions of RCCL refuse to start.
-        if vendor == Vendor::Amd && std::env::var_os(KEEP_SCRATCH).is_none() {
-            process::set_environment(&[(KEEP_SCRATCH, Some("1".into()))]);
-        }
-        process::set_environment(&collective::environment(&settings, &nccl_log));
-        Ok(Self { settings, nccl_log, nccl_settings, vendor, driver: OnceLock::new(), ends: Default::default() })
-    }
-
-    fn driver(&self) -> Option<&Driver> {
-        self.driver.get_or_init(|| Driver::load(&self.settings, self.vendor).ok()).as_ref()
-    }
-
-    fn runtime(&self) -> Result<Runtime, Obstacle> {
-        Runtime::load(&self.settings.libraries, self.vendor)
-    }
-
-    /// Whether the driver lists a process on the GPU that is not ours. Where it gives the ids of another
-    /// namespace, they can only be counted, against how many of `ours` may be there by now.
-    pub fn has_stranger(&self, address: &str, ours: impl Fn() -> usize) -> bool {
-        let listed = self.driver().and_then(|driver| driver.processes(address)).unwrap_or_default();
-        match listed.iter().filter(|pid| process::is_in_our_group(**pid)).count() {
-            0 => listed.len() > ours(),
-            known => listed.len() > known,
-        }
-    }
-
-    /// The GPU's place and links.
-    fn describe(&self, gpu: &Gpu) -> GpuInfo {
-        let mut info = inventory::gpu(&self.settings, gpu.vendor, &gpu.address);
-        self.driver().map(|driver| driver.describe(&mut info, &[]));
-        info
-    }
-
-    /// Ask for these right after the timed transfer, before the clocks fall.
-    fn conditions(&self, gpus: &[Gpu]) -> Conditions {
-        Conditions {
-            driver_version: self.driver().and_then(Driver::version),
-            gpus: gpus.iter().filter_map(|gpu| self.driver()?.condition(&gpu.address)).collect(),
-            ..Conditions::default()
-        }
-    }
-
-    pub fn measure(&self, probe: Probe, subject: &Subject) -> TargetReport {
-        let measured = match probe {
-            Probe::Allreduce => allreduce::measure(self, subject),
-            Probe::Pcie => pcie::measure(self, subject),
-            Probe::RdmaLoopback => rdma::loopback::measure(self, subject),
-            Probe::HostCopy => host_copy::measure(self, subject),
-            Probe::Nvshmem => nvshmem::measure(self, subject),
-            Probe::PeerCopy => peer_copy::measure(self, subject),
-            _ => Err(Reason::WorkerBroken.because("a passive probe has no subjects")),
-        };
-        measured.unwrap_or_else(|obstacle| TargetReport::unmeasured(&subject.target, obstacle))
-    }
-}
-
-fn runtimes_name(gpu: &Gpu) -> String {
-    gpu.index.filter(|_| gpu.uuid == gpu.address).map_or_else(|| gpu.uuid.clone(), |index| index.to_string())
 }
 
 /// The target of a set of GPUs that work together.

@@ -1,7 +1,7 @@
 //! Pinned copies between the host and each GPU, one GPU at a time, from the GPU's own NUMA node.
 
 use super::pattern::{POISON, Pattern};
-use super::{Bench, gpu_setup, pci, repeats};
+use super::{Rig, gpu_setup, pci, repeats};
 use crate::model::units::median;
 use crate::model::{Conditions, LinkState, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
 
@@ -15,14 +15,14 @@ pub(super) fn plan(survey: &Survey) -> Result<Vec<Subject>, Obstacle> {
     Ok(gpus.map(|gpu| Subject::new(gpu.address.clone(), Part::Gpus(vec![gpu]))).collect())
 }
 
-pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
+pub(super) fn measure(rig: &Rig, subject: &Subject) -> Result<TargetReport, Obstacle> {
     let [gpu] = subject.gpus() else {
         return Err(Reason::WorkerBroken.because("pcie takes one GPU at a time"));
     };
-    let is_remote = !pci::run_near(&bench.settings.path.sysfs, &gpu.address);
+    let is_remote = !pci::run_near(&rig.settings.path.sysfs, &gpu.address);
 
-    let words = bench.settings.probes.pcie.size as usize / size_of::<u32>();
-    let device = bench.runtime()?.open(&gpu.address)?;
+    let words = rig.settings.probes.pcie.size as usize / size_of::<u32>();
+    let device = rig.runtime()?.open(&gpu.address)?;
     let buffer = device.allocate(words)?;
     let mut host = device.allocate_pinned(words)?;
     let pattern = Pattern::random();
@@ -38,9 +38,9 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     host.words().fill(POISON);
     let down = median_seconds(|| device.download(buffer, &mut host, copies))?;
     // Within moments of the last copy, so the link has not yet gone back to sleep.
-    let root = &bench.settings.path.sysfs;
+    let root = &rig.settings.path.sysfs;
     let mut links = pci::describe(root, &pci::directory(root, &gpu.address)).map(|pci| pci.links()).unwrap_or_default();
-    let conditions = bench.conditions(subject.gpus());
+    let conditions = rig.conditions(subject.gpus());
     pattern.verify(host.words(), &format!("after a round trip to GPU {}", gpu.address))?;
 
     let bytes = words * size_of::<u32>();

@@ -4,18 +4,17 @@ use std::io;
 use std::path::Path;
 use std::process::{Child, Command};
 
+use rustix::process::{Pid, WaitId, WaitIdOptions};
 use serde::{Deserialize, Serialize};
 
-use rustix::process::{Pid, WaitId, WaitIdOptions};
-
-use super::{host_copy, nvshmem};
 use crate::sys::channel::Channel;
 use crate::sys::process::{self, Role};
 
+/// Says which kind of task follows.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Task {
-    HostCopySender(host_copy::SenderTask),
-    NvshmemElement(Box<nvshmem::element::Assignment>),
+pub(super) enum Duty {
+    HostCopySender,
+    NvshmemElement,
 }
 
 pub(super) struct Peer {
@@ -25,12 +24,13 @@ pub(super) struct Peer {
 
 impl Peer {
     /// Call this from the worker's main thread: a peer dies with the thread that started it.
-    pub fn start(task: &Task, prepare: impl FnOnce(&mut Command)) -> io::Result<Self> {
+    pub fn start(duty: Duty, task: &impl Serialize, prepare: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let (mut command, channel) = Role::Peer.command(Path::new(process::THIS_PROGRAM))?;
         prepare(&mut command);
         let mut peer = Self { child: command.spawn()?, channel };
         drop(command);
         peer.channel.receive::<()>()?;
+        peer.channel.send(&duty)?;
         peer.channel.send(task)?;
         Ok(peer)
     }
@@ -53,14 +53,5 @@ impl Drop for Peer {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
-    }
-}
-
-/// The life of a peer process.
-pub(crate) fn serve(mut channel: Channel) -> io::Result<()> {
-    channel.send(&())?;
-    match channel.receive()? {
-        Task::HostCopySender(task) => host_copy::send(&task, channel),
-        Task::NvshmemElement(assignment) => nvshmem::element::serve(&assignment, channel),
     }
 }

@@ -1,11 +1,11 @@
 //! Copies from GPU to GPU: round a ring each time, and between every pair once something is slow.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::rc::Rc;
 
 use super::pattern::{POISON, Pattern};
 use super::staging::Staging;
-use super::{Bench, gpu_setup, repeats};
+use super::{Rig, gpu_setup, repeats};
 use crate::model::{Gpu, GpuInfo, Measure, Obstacle, Part, Reason, Sample, Subject, Survey, TargetReport};
 use crate::sys::gpu::{Buffer, Device};
 use crate::topology::gpu_relation;
@@ -33,7 +33,7 @@ pub(super) fn plan(survey: &Survey, every_pair: bool) -> Result<Vec<Subject>, Ob
 
 /// The GPUs that this worker has opened, since each is an end of several pairs.
 #[derive(Default)]
-pub(super) struct Ends(Mutex<BTreeMap<String, Arc<End>>>);
+pub(super) struct Ends(BTreeMap<String, Rc<End>>);
 
 struct End {
     info: GpuInfo,
@@ -45,33 +45,32 @@ struct End {
 }
 
 impl Ends {
-    fn get(&self, bench: &Bench, gpu: &Gpu) -> Result<Arc<End>, Obstacle> {
-        let mut ends = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(end) = ends.get(&gpu.address) {
+    fn get(&mut self, rig: &Rig, gpu: &Gpu) -> Result<Rc<End>, Obstacle> {
+        if let Some(end) = self.0.get(&gpu.address) {
             return Ok(end.clone());
         }
-        let words = bench.settings.probes.peer_copy.size as usize / size_of::<u32>();
-        let device = bench.runtime()?.open(&gpu.address)?;
+        let words = rig.settings.probes.peer_copy.size as usize / size_of::<u32>();
+        let device = rig.runtime()?.open(&gpu.address)?;
         let (staging, pattern, source) = (Staging::new(&device, words)?, Pattern::random(), device.allocate(words)?);
         staging.write(&device, source, |position| pattern.word(position))?;
-        let end = Arc::new(End {
-            info: bench.describe(gpu),
+        let end = Rc::new(End {
+            info: rig.describe(gpu),
             destination: device.allocate(words)?,
             device,
             staging,
             pattern,
             source,
         });
-        ends.insert(gpu.address.clone(), end.clone());
+        self.0.insert(gpu.address.clone(), end.clone());
         Ok(end)
     }
 }
 
-pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
+pub(super) fn measure(rig: &Rig, ends: &mut Ends, subject: &Subject) -> Result<TargetReport, Obstacle> {
     let gpus @ [from_gpu, to_gpu] = subject.gpus() else {
         return Err(Reason::WorkerBroken.because("peer_copy takes two GPUs"));
     };
-    let (from, to) = (bench.ends.get(bench, from_gpu)?, bench.ends.get(bench, to_gpu)?);
+    let (from, to) = (ends.get(rig, from_gpu)?, ends.get(rig, to_gpu)?);
     // Without peer access the driver copies through the host, as it would for a job.
     from.device.reach(&to.device)?;
     let copy = |times| from.device.copy_to_peer(from.source, &to.device, to.destination, times);
@@ -79,7 +78,7 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
     let copies = repeats(copy(1)?, SECONDS, 2..=16);
     to.device.fill_and_wait(to.destination, POISON)?;
     let seconds = copy(copies)?;
-    let conditions = bench.conditions(gpus);
+    let conditions = rig.conditions(gpus);
     let pattern = from.pattern;
     to.staging.verify(&to.device, &to_gpu.address, to.destination, |position| pattern.word(position))?;
 

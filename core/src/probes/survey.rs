@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::driver::{self, Driver};
+use super::inventory::nvshmem;
+use super::pci;
 use super::rdma::adapters;
-use super::{nvshmem, pci};
 use crate::model::settings::{Paths, Settings};
 use crate::model::{CpuSocket, Reason, Survey, Vendor, text};
 use crate::sys::{cpu, sysfs};

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bench, collective, host_copy, rdma};
 use crate::model::{Collective, Obstacle, Subject, Transport};
 use crate::sys::nccl::UniqueId;
 
@@ -78,17 +77,4 @@ pub(crate) trait Caller {
     fn seating(&mut self, opened: Opened) -> Result<Seating, Obstacle>;
     /// Answers steps until one fails, or the worker is killed.
     fn serve(&mut self, measure: impl FnMut(&Step) -> Result<Vec<Timing>, Obstacle>) -> Result<(), Obstacle>;
-}
-
-impl Bench {
-    pub fn sweep(&self, task: &Task, caller: &mut impl Caller) -> Result<(), Obstacle> {
-        let subject = &task.subject;
-        match task.transfer {
-            Transfer::Collective(collective) => {
-                collective::sweep::serve(self, subject, collective, task.is_first, caller)
-            }
-            Transfer::Rdma => caller.serve(|step| rdma::loopback::sweep(self, subject, step, task.is_forced)),
-            Transfer::Copy => caller.serve(|step| host_copy::sweep(self, subject, step)),
-        }
-    }
 }

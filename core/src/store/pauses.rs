@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{ReadError, StateDir, file};
 use crate::model::settings::Settings;
 use crate::model::{Pause, Timestamp, text};
-use crate::sys::sysfs;
+use crate::sys::{boot, sysfs};
 
 const SUFFIX: &str = ".json";
 const FORMAT: file::Format = file::Format { version: 1, max_bytes: 256 << 10 };
@@ -32,7 +32,7 @@ pub(crate) struct Moment {
 
 impl Moment {
     pub fn now(settings: &Settings) -> Self {
-        let boot_id = sysfs::text(settings.path.procfs.join("sys/kernel/random/boot_id")).unwrap_or_default();
+        let boot_id = boot::id(&settings.path.procfs);
         let since_boot = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default().as_secs_f64();
         Self { boot_id, since_boot, wall: Timestamp::now() }
     }

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod boot;
 pub(crate) mod channel;
 pub(crate) mod cpu;
 pub(crate) mod gpu;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::{self, ADAPTER, Fact, NVSWITCH};
 use crate::model::settings::Rdma;
-use crate::model::{AdapterKind, Difference, DriftKind, Timestamp, Topology};
+use crate::model::{AdapterKind, Difference, DriftKind, Timestamp, Topology, card_of};
 
 const CHANGES_KEPT: usize = 64;
 
@@ -90,9 +90,8 @@ impl Accepted {
         filter: &Rdma,
         at: Timestamp,
     ) -> Vec<String> {
-        let card = |address: &str| address.rsplit_once('.').map(|(card, _)| card.to_owned());
         let bonds = topology.nics.iter().filter(|nic| nic.kind == AdapterKind::Bond);
-        let bonded: Vec<_> = bonds.filter_map(|nic| card(&nic.pci.as_ref()?.address)).collect();
+        let bonded: Vec<_> = bonds.filter_map(|nic| card_of(&nic.pci.as_ref()?.address)).collect();
         let switches = self.entries.iter().filter(|entry| entry.accepted.key.what == NVSWITCH).count();
         let (mut retired, mut moves) = (Vec::new(), Vec::new());
         for old in self
@@ -106,7 +105,7 @@ impl Accepted {
             });
             let is_unwatched = old.key.what == ADAPTER
                 && (!filter.includes_adapter(&old.device)
-                    || card(&old.key.place).is_some_and(|card| bonded.contains(&card)));
+                    || card_of(&old.key.place).is_some_and(|card| bonded.contains(&card)));
             // NVSwitches have no identity to follow, so as many as before are the same ones.
             let is_renumbered = old.key.what == NVSWITCH && topology.nvswitches.len() >= switches;
             if (moved.is_some() || is_unwatched || is_renumbered) && !retired.contains(&old.key.place) {

@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::DriftKind::{self, *};
-use crate::model::{self, AdapterKind, Difference, Fabric, GpuInfo, NicInfo, PciDevice, Topology};
+use crate::model::{self, AdapterKind, Difference, Fabric, GpuInfo, NODE, NicInfo, PciDevice, Topology};
 
-pub(super) const NODE: &str = "node";
 pub(super) const NVSWITCH: &str = "the NVSwitch";
 pub(super) const ADAPTER: &str = "the adapter";
 
@@ -22,6 +21,7 @@ pub(super) struct Key {
     /// A PCI address where there is one.
     pub place: String,
     pub kind: DriftKind,
+    /// It is stored, so other words need a migration.
     pub what: String,
 }
 

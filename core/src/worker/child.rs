@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::protocol::{Hello, Job, Message, VERSION, Work};
 use crate::model::settings::Settings;
-use crate::model::{Obstacle, Probe, Subject, TargetReport, Vendor};
+use crate::model::{Obstacle, Subject, TargetReport, Vendor};
 use crate::probes::sweep::{Caller, Opened, Seating, Step, Task, Timing};
-use crate::probes::{Bench, observe_in_worker, peer, survey};
+use crate::probes::{self, Rig, observe_in_worker, survey};
 use crate::sys::channel::Channel;
 use crate::sys::process::{self, Role};
 
@@ -18,7 +18,7 @@ const LIST_PROCESSES_EVERY: Duration = Duration::from_millis(50);
 pub(super) fn serve(role: Role) -> ! {
     let served = process::become_child().and_then(match role {
         Role::Worker => work,
-        Role::Peer => peer::serve,
+        Role::Peer => probes::serve_as_peer,
     });
     if let Err(error) = &served {
         eprintln!("{role:?}: {error}");
@@ -39,17 +39,17 @@ fn work(mut channel: Channel) -> io::Result<()> {
         }
         Work::Measure { probe, subjects, watched } => {
             let outbox = Outbox::new(channel);
-            let processes = if probe == Probe::Nvshmem { settings.probes.nvshmem.elements_per_gpu as usize } else { 1 };
+            let processes = probes::peers_per_gpu(probe, &settings).unwrap_or(1);
             // HIP opens every GPU that it can see, at once.
             let on_amd = subjects.iter().filter(|subject| subject.gpus().iter().any(|gpu| gpu.vendor == Vendor::Amd));
             on_amd.for_each(|subject| note_opening(subject, processes));
-            let bench = prepare(settings, &subjects, &[]).and_then(|bench| watch(bench, watched, &outbox));
+            let rig = prepare(settings, &subjects, &[]).and_then(|rig| watch(rig, watched, &outbox));
+            let mut measurer = rig.map(|rig| probes::measurer(rig, probe));
             subjects.iter().try_for_each(|subject| {
                 note_opening(subject, processes);
-                outbox.send(&Message::Measured(match &bench {
-                    Ok(bench) => bench.measure(probe, subject),
-                    Err(obstacle) => TargetReport::unmeasured(&subject.target, obstacle.clone()),
-                }))
+                let report = measurer.as_mut().map_err(|why| why.clone()).and_then(|measure| measure(subject));
+                let report = report.unwrap_or_else(|why| TargetReport::unmeasured(&subject.target, why));
+                outbox.send(&Message::Measured(report))
             })
         }
         Work::Sweep { task, watched } => {
@@ -66,17 +66,17 @@ fn prepare(
     settings: Settings,
     subjects: &[Subject],
     variables: &[(String, Option<String>)],
-) -> Result<&'static Bench, Obstacle> {
-    let bench = Bench::prepare(settings, subjects)?;
+) -> Result<&'static Rig, Obstacle> {
+    let rig = Rig::prepare(settings, subjects)?;
     let variables = variables.iter().map(|(name, value)| (name.as_str(), value.as_ref().map(Into::into)));
     process::set_environment(&variables.collect::<Vec<_>>());
-    Ok(Box::leak(Box::new(bench)))
+    Ok(Box::leak(Box::new(rig)))
 }
 
 fn sweep(settings: Settings, task: &Task, watched: Vec<String>, parent: &mut Parent) -> Result<(), Obstacle> {
-    let bench = prepare(settings, std::slice::from_ref(&task.subject), &task.variables)?;
+    let rig = prepare(settings, std::slice::from_ref(&task.subject), &task.variables)?;
     note_opening(&task.subject, 1);
-    watch(bench, watched, &parent.outbox)?.sweep(task, parent)
+    probes::sweep(watch(rig, watched, &parent.outbox)?, task, parent)
 }
 
 #[derive(Clone)]
@@ -122,20 +122,20 @@ fn note_opening(subject: &Subject, processes: usize) {
 }
 
 /// The driver also lists the jobs whose open files the monitor may not look at, so it is asked meanwhile.
-fn watch(bench: &'static Bench, watched: Vec<String>, outbox: &Outbox) -> Result<&'static Bench, Obstacle> {
+fn watch(rig: &'static Rig, watched: Vec<String>, outbox: &Outbox) -> Result<&'static Rig, Obstacle> {
     if watched.is_empty() {
-        return Ok(bench);
+        return Ok(rig);
     }
     let outbox = outbox.clone();
     let lookout = std::thread::Builder::new().spawn(move || {
         loop {
             std::thread::sleep(LIST_PROCESSES_EVERY);
             // Ours are counted last, since we may open the GPU at any moment.
-            let has_stranger = |gpu: &&String| bench.has_stranger(gpu, || opened().get(*gpu).copied().unwrap_or(0));
+            let has_stranger = |gpu: &&String| rig.has_stranger(gpu, || opened().get(*gpu).copied().unwrap_or(0));
             if let Some(gpu) = watched.iter().find(has_stranger) {
                 return outbox.send(&Message::Stranger(gpu.clone()));
             }
         }
     });
-    lookout.map(|_| bench).map_err(Obstacle::system("watch for jobs"))
+    lookout.map(|_| rig).map_err(Obstacle::system("watch for jobs"))
 }

@@ -135,7 +135,7 @@ impl Workers {
             Ok(worker) => worker,
             Err(obstacle) => return vec![TargetReport::of_subject(first, obstacle)],
         };
-        worker.has_elements = probe == Probe::Nvshmem;
+        worker.has_elements = crate::probes::peers_per_gpu(probe, settings).is_some();
         let (timeout, mut reports) = (settings.timing(probe).timeout, Vec::new());
         let work = Work::Measure { probe, subjects: subjects.to_vec(), watched };
         let finished = worker.assign(settings, work, timeout).and_then(|()| {

@@ -203,7 +203,7 @@ impl<'a> Worker<'a> {
             std::thread::sleep(Duration::from_millis(5));
         }
         if !elements.is_empty() {
-            crate::probes::nvshmem::remove_sockets(&elements.iter().map(|(pid, _)| *pid).collect::<Vec<_>>());
+            crate::probes::clear_up_after(&elements.iter().map(|(pid, _)| *pid).collect::<Vec<_>>());
         }
         true
     }

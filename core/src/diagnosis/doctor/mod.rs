@@ -7,7 +7,7 @@ mod rocm;
 use serde::{Deserialize, Serialize};
 
 use super::failures::{SMALL_MEMLOCK, SMALL_SHM};
-use super::{advice, standing};
+use super::{advice, oddities};
 use crate::model::{Cause, Fabric, Iommu, Level, Topology};
 
 /// One line of the review.
@@ -69,7 +69,10 @@ pub(crate) fn review(topology: &Topology) -> Vec<Remark> {
         nvshmem::review(topology, &mut review);
         peer_paths(topology, &mut review);
     }
-    for oddity in standing::oddities(topology) {
+    for hidden in topology.unread.iter().filter(|why| why.starts_with("GPU ")) {
+        review.say("gpus", Standing::Unseen, hidden, "Run this on the host, or in a container that has all GPUs.");
+    }
+    for oddity in oddities::of(topology) {
         let standing = if oddity.level == Level::Fault { Standing::Fault } else { Standing::Warning };
         review.say(
             oddity.cause.code(),
@@ -107,9 +110,6 @@ fn software(topology: &Topology, review: &mut Review) {
             why_unread("the driver"),
             "Load the NVIDIA driver, with libraries of the same version.",
         ),
-    }
-    for hidden in topology.unread.iter().filter(|why| why.starts_with("GPU ")) {
-        review.say("gpus", Standing::Unseen, hidden, "Run this on the host, or in a container that has all GPUs.");
     }
     if topology.gpus.iter().any(|gpu| gpu.persistence == Some(false)) {
         review.say(

@@ -8,9 +8,6 @@ pub(super) fn review(topology: &Topology, review: &mut Review) {
         Some(version) => review.ok("driver", format!("amdgpu {version}")),
         None => review.say("driver", Standing::Fault, why_unread(topology, "the driver"), "Load amdgpu."),
     }
-    for hidden in topology.unread.iter().filter(|why| why.starts_with("GPU ")) {
-        review.say("gpus", Standing::Unseen, hidden, "Run this on the host, or in a container that has all GPUs.");
-    }
     match topology.host.software.get("nccl") {
         Some(version) => review.ok("nccl", format!("RCCL {version}")),
         None => review.say(

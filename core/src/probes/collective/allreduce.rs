@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use super::rank::Rank;
 use super::team::Team;
-use super::{LATENCY_WORDS, environment, switched_rate};
+use super::{LATENCY_WORDS, switched_rate};
 use crate::model::settings::Settings;
 use crate::model::units::median;
 use crate::model::{Collective, Measure, Obstacle, Reason, Sample, Subject, Survey, TargetReport};
 use crate::probes::pattern::{Pattern, Summands};
+use crate::probes::rig::nccl_environment;
 use crate::probes::threads::{both, each};
-use crate::probes::{Bench, all_of, gpu_setup, repeats};
+use crate::probes::{Rig, all_of, gpu_setup, repeats};
 use crate::sys::gpu::Buffer;
 use crate::sys::nccl::Roll;
 
@@ -37,21 +38,21 @@ pub(in crate::probes) fn plan(survey: &Survey, settings: &Settings) -> Result<Ve
         .collect())
 }
 
-pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
-    let gpus = super::seats(bench, subject);
-    let words = bench.settings.probes.allreduce.size as usize / size_of::<f32>();
+pub(in crate::probes) fn measure(rig: &Rig, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let gpus = super::seats(rig, subject);
+    let words = rig.settings.probes.allreduce.size as usize / size_of::<f32>();
     let summands = Summands::new(Pattern::random(), gpus.len() as u32);
 
     let ((nccl, version), ranks) = both(
-        || super::load(bench),
+        || super::load(rig),
         || {
-            let runtime = bench.runtime()?;
+            let runtime = rig.runtime()?;
             each((0..).zip(&gpus), |(index, gpu)| Rank::new(Rank::open(runtime, gpu)?, gpu, index, words))
         },
     )?;
     let fill_and_describe = || {
         each(&ranks, |rank| rank.write_input(summands.input(rank.index)))?;
-        Ok(subject.gpus().iter().map(|gpu| bench.describe(gpu)).collect::<Vec<_>>())
+        Ok(subject.gpus().iter().map(|gpu| rig.describe(gpu)).collect::<Vec<_>>())
     };
     let join = || Team::join(&nccl, &ranks, &Roll { id: nccl.unique_id()?, first: 0, count: gpus.len() as u32 });
     let (described, team) = both(fill_and_describe, join)?;
@@ -60,7 +61,7 @@ pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<Tar
     let verify = |rank: &Rank| {
         [rank.output, rank.small_output].into_iter().try_for_each(|output| rank.verify(output, summands.sum()))
     };
-    let (mut conditions, _) = both(|| Ok(bench.conditions(subject.gpus())), || each(&ranks, verify))?;
+    let (mut conditions, _) = both(|| Ok(rig.conditions(subject.gpus())), || each(&ranks, verify))?;
 
     let bytes = words * size_of::<f32>();
     let sample = |measure, bytes, value| Sample::new(measure, value, gpu_setup(bytes, gpus.iter().copied()));
@@ -71,12 +72,12 @@ pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<Tar
         sample(Measure::Latency, LATENCY_WORDS * size_of::<f32>(), latency),
     ];
 
-    conditions.transports = super::new_transports(bench);
+    conditions.transports = super::new_transports(rig);
     conditions.library_version = Some(version);
-    conditions.nccl_settings = bench.nccl_settings.clone();
+    conditions.nccl_settings = rig.nccl_settings.clone();
     conditions
         .nccl_settings
-        .retain(|name, _| environment(&bench.settings, &bench.nccl_log).iter().all(|(ours, _)| ours != name));
+        .retain(|name, _| nccl_environment(&rig.settings, &rig.nccl_log).iter().all(|(ours, _)| ours != name));
     Ok(TargetReport::measured(&subject.target, samples, conditions))
 }
 

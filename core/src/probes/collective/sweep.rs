@@ -3,7 +3,7 @@
 use super::rank::Rank;
 use super::team::{Buffers, Team};
 use crate::model::{Collective, Obstacle, Subject};
-use crate::probes::Bench;
+use crate::probes::Rig;
 use crate::probes::pattern::{Errors, POISON, Pattern, Summands};
 use crate::probes::sweep::{Caller, Opened, Seating, Step, Timing};
 use crate::probes::threads::{both, each};
@@ -13,20 +13,20 @@ use crate::sys::nccl::Roll;
 const WORD: usize = size_of::<f32>();
 
 pub(in crate::probes) fn serve(
-    bench: &Bench,
+    rig: &Rig,
     subject: &Subject,
     collective: Collective,
     is_first: bool,
     caller: &mut impl Caller,
 ) -> Result<(), Obstacle> {
-    let gpus = super::seats(bench, subject);
+    let gpus = super::seats(rig, subject);
     let open = || {
-        let runtime = bench.runtime()?;
+        let runtime = rig.runtime()?;
         each(&gpus, |gpu| Rank::open(runtime, gpu))
     };
-    let ((nccl, version), devices) = both(|| super::load(bench), open)?;
+    let ((nccl, version), devices) = both(|| super::load(rig), open)?;
     let free = devices.iter().map(|device| device.free_bytes()).collect::<Result<Vec<_>, _>>()?;
-    let described: Vec<_> = subject.gpus().iter().map(|gpu| bench.describe(gpu)).collect();
+    let described: Vec<_> = subject.gpus().iter().map(|gpu| rig.describe(gpu)).collect();
     let Seating { id, first_rank, ranks: count, largest_bytes, seed } = caller.seating(Opened {
         free_bytes: free.into_iter().min().map(|free| free / (gpus.len() / described.len()) as u64),
         id: is_first.then(|| nccl.unique_id()).transpose()?,
@@ -46,7 +46,7 @@ pub(in crate::probes) fn serve(
         if !step.is_each_timed {
             timings.push(if collective.works_in_place() { sweep.in_place(step) } else { sweep.out_of_place(step) }?);
         }
-        timings[0].transports = super::new_transports(bench);
+        timings[0].transports = super::new_transports(rig);
         Ok(timings)
     })
 }

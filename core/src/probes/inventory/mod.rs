@@ -2,6 +2,7 @@
 
 mod host;
 mod nics;
+pub(super) mod nvshmem;
 mod software;
 
 pub(super) use host::nccl_settings;
@@ -9,13 +10,23 @@ pub(super) use host::nccl_settings;
 use super::driver::{self, Driver};
 use super::pci;
 use crate::model::settings::Settings;
-use crate::model::{GpuInfo, PciDevice, Topology, Vendor, text};
+use crate::model::{GpuInfo, PciDevice, Seen, Topology, Vendor, text};
 use crate::sys::nccl::Nccl;
 use crate::sys::sysfs;
 use crate::topology;
 
+pub(super) fn observe(settings: &Settings, thorough: bool, mut send: impl FnMut(Seen)) {
+    let mut topology = from_sysfs(settings);
+    send(Seen::Topology(Box::new(topology.clone())));
+    add_vendors_view(&mut topology, settings);
+    if thorough {
+        add_slow_facts(&mut topology, settings);
+    }
+    send(Seen::Topology(Box::new(topology)));
+}
+
 /// What needs no vendor library, and so is there even if the driver hangs.
-pub(crate) fn from_sysfs(settings: &Settings) -> Topology {
+fn from_sysfs(settings: &Settings) -> Topology {
     let root = &settings.path.sysfs;
     let describe = |address: &String| pci::describe(root, &pci::directory(root, address));
     let (vendor, gpus) = driver::on_bus(settings);
@@ -51,7 +62,7 @@ pub(super) fn gpu(settings: &Settings, vendor: Vendor, address: &str) -> GpuInfo
     }
 }
 
-pub(crate) fn add_vendors_view(topology: &mut Topology, settings: &Settings) {
+fn add_vendors_view(topology: &mut Topology, settings: &Settings) {
     let vendor = vendor(topology);
     match Driver::load(settings, vendor) {
         Ok(driver) => add_drivers_view(topology, &driver, settings),
@@ -99,7 +110,7 @@ fn add_drivers_view(topology: &mut Topology, driver: &Driver, settings: &Setting
     }
 }
 
-pub(crate) fn add_slow_facts(topology: &mut Topology, settings: &Settings) {
+fn add_slow_facts(topology: &mut Topology, settings: &Settings) {
     if topology.is_amd() {
         topology.host.omniperf = Some(software::omniperf());
         return;

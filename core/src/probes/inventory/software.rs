@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::model::settings::Settings;
 use crate::model::{NvshmemInfo, OmniperfInfo, Vendor, text};
-use crate::probes::nvshmem;
+use crate::probes::inventory::nvshmem;
 use crate::sys::library::rocm_root;
 use crate::sys::nccl::Nccl;
 use crate::sys::nvshmem::Nvshmem;

@@ -4,18 +4,16 @@
 //! calls `exit` at many failures.
 
 pub(super) mod element;
-mod installation;
 
 use std::io::{self, Read};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use self::element::{Assignment, Word};
-pub(crate) use self::installation::remove_sockets;
-pub(super) use self::installation::{cuda_major, locate, plugins};
+use super::inventory::nvshmem::{locate, plugins};
 use super::pattern::Pattern;
-use super::peer::{Peer, Task};
-use super::{Bench, all_of, gpu_setup};
+use super::peer::{Duty, Peer};
+use super::{Rig, all_of, gpu_setup};
 use crate::model::settings::Settings;
 use crate::model::{Gpu, Measure, Obstacle, Reason, Sample, Subject, Survey, TargetReport};
 use crate::sys::channel::Channel;
@@ -50,10 +48,10 @@ fn environment(size: u64) -> [(&'static str, String); 9] {
     ]
 }
 
-pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
-    let Settings { libraries, probes, .. } = &bench.settings;
-    let (library, _) = locate(&bench.settings).ok_or_else(|| Reason::NoNvshmem.because("NVSHMEM has gone"))?;
-    all_reach_each_other(bench, subject.gpus())?;
+pub(super) fn measure(rig: &Rig, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let Settings { libraries, probes, .. } = &rig.settings;
+    let (library, _) = locate(&rig.settings).ok_or_else(|| Reason::NoNvshmem.because("NVSHMEM has gone"))?;
+    all_reach_each_other(rig, subject.gpus())?;
     let per_gpu = probes.nvshmem.elements_per_gpu as usize;
     let gpus: Vec<&Gpu> = subject.gpus().iter().flat_map(|gpu| std::iter::repeat_n(gpu, per_gpu)).collect();
     let (words, pattern, (tell, told)) =
@@ -99,16 +97,16 @@ pub(super) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, 
         sample(Measure::PutBandwidth, bytes, bytes as f64 / put_seconds),
         sample(Measure::Latency, 0, barrier_seconds),
     ];
-    let conditions = crate::Conditions { library_version: version, ..bench.conditions(subject.gpus()) };
+    let conditions = crate::Conditions { library_version: version, ..rig.conditions(subject.gpus()) };
     Ok(TargetReport::measured(&subject.target, samples, conditions))
 }
 
 /// Without a remote transport, NVSHMEM cannot start otherwise.
-fn all_reach_each_other(bench: &Bench, gpus: &[Gpu]) -> Result<(), Obstacle> {
+fn all_reach_each_other(rig: &Rig, gpus: &[Gpu]) -> Result<(), Obstacle> {
     let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.clone()).collect();
     for gpu in gpus.iter().skip(1) {
-        let mut info = bench.describe(gpu);
-        bench.driver().map(|driver| driver.describe(&mut info, &addresses));
+        let mut info = rig.describe(gpu);
+        rig.driver().map(|driver| driver.describe(&mut info, &addresses));
         if let Some((peer, _)) = info.peer_access.iter().find(|(_, is_possible)| !**is_possible) {
             return Err(Reason::NoNvshmem.because(format_args!("{} has no peer access to {peer}", gpu.address)));
         }
@@ -120,7 +118,7 @@ fn all_reach_each_other(bench: &Bench, gpus: &[Gpu]) -> Result<(), Obstacle> {
 fn start(assignment: Assignment, variables: &[(&str, String)], tell: Sender<(u32, Word)>) -> io::Result<Channel> {
     let (index, (mut output, writer)) = (assignment.index, io::pipe()?);
     let errors = writer.try_clone()?;
-    let mut peer = std::mem::ManuallyDrop::new(Peer::start(&Task::NvshmemElement(Box::new(assignment)), |command| {
+    let mut peer = std::mem::ManuallyDrop::new(Peer::start(Duty::NvshmemElement, &assignment, |command| {
         command.envs(variables.iter().cloned()).stdout(writer).stderr(errors);
     })?);
     let channel = Channel::new(peer.channel.socket().try_clone()?);

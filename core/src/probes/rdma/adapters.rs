@@ -116,7 +116,7 @@ fn manages_nvswitches(adapter: &Path, port: &RdmaPort) -> bool {
 }
 
 /// The numbers in these files of a port's counter directories, by file name. The first directory wins.
-pub(super) fn counters(port_directory: &Path, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<String, u64> {
+pub(in crate::probes) fn counters(port_directory: &Path, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<String, u64> {
     let mut files = BTreeMap::new();
     for directory in ["counters", "counters_ext", "hw_counters"].map(|name| port_directory.join(name)) {
         // `lifespan` is a setting.

@@ -1,5 +1,6 @@
 mod launcher;
 mod markdown;
+mod nccl_table;
 mod table;
 
 use std::fs::File;
@@ -140,9 +141,9 @@ fn watch(benchmark: &Benchmark, request: &Request, has_bar: bool, prints_rows: b
     bar.tick();
     let say = |text: String| drop(prints_rows.then(|| bar.suspend(|| print(&harmless(&text)))));
     let report = benchmark.run(|progress| match (progress, request.transfer) {
-        (Progress::Began(report), _) => say(table::head(request, report)),
+        (Progress::Began(report), _) => say(nccl_table::head(request, report)),
         (Progress::Measured(run), Transfer::Collective(collective)) if request.duration.is_none() => {
-            run.rows.last().inspect(|row| say(table::row(collective, run.ranks.unwrap_or(1), row)));
+            run.rows.last().inspect(|row| say(nccl_table::row(collective, run.ranks.unwrap_or(1), row)));
         }
         (Progress::Reached(share), _) => bar.set_position((share * BAR_STEPS) as u64),
         _ => {}

@@ -12,7 +12,7 @@ use crate::model::{
 };
 use crate::probes::rdma::adapters;
 use crate::probes::sweep::{Step, Timing};
-use crate::probes::{Bench, pci};
+use crate::probes::{Rig, pci};
 use crate::sys::verbs::{DEPTH, MAX_CHAIN};
 
 /// With the queue's draining, host, GPU and pair together stay under 100 ms a port.
@@ -31,8 +31,8 @@ const IDLE_PACKETS_PER_SECOND: f64 = 500.0;
 const IDLE_SHARE_OF_RATE: f64 = 0.001;
 const LARGEST_PACKET: f64 = 4096.0;
 
-pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<TargetReport, Obstacle> {
-    let settings = &bench.settings;
+pub(in crate::probes) fn measure(rig: &Rig, subject: &Subject) -> Result<TargetReport, Obstacle> {
+    let settings = &rig.settings;
     let (path, is_local) = move_near(settings, subject)?;
     if let Some(job) = path.beside_job.clone().or_else(|| traffic(settings, path)) {
         return Err(beside_a_job(settings, path, &job));
@@ -52,7 +52,7 @@ pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<Tar
     let rate = pilot.len() as f64 / connection.time(pilot.clone())?;
     let load = Load::fitting(size, rate, settings.probes.rdma_loopback.timeout);
     let bandwidth = time_large(&mut connection, &load)?;
-    let conditions = if path.gpu.is_some() { bench.conditions(subject.gpus()) } else { Conditions::default() };
+    let conditions = if path.gpu.is_some() { rig.conditions(subject.gpus()) } else { Conditions::default() };
     let (latency, small_writes) = time_small(&mut connection, pilot.end)?;
 
     // This wait also lets the last writes land: a completion says only that the adapter has them.
@@ -79,12 +79,12 @@ pub(in crate::probes) fn measure(bench: &Bench, subject: &Subject) -> Result<Tar
 
 /// The time of single writes, and the bandwidth of many in flight, at one size.
 pub(in crate::probes) fn sweep(
-    bench: &Bench,
+    rig: &Rig,
     subject: &Subject,
     step: &Step,
     is_forced: bool,
 ) -> Result<Vec<Timing>, Obstacle> {
-    let (settings, size) = (&bench.settings, step.size_bytes as usize);
+    let (settings, size) = (&rig.settings, step.size_bytes as usize);
     let (path, is_local) = move_near(settings, subject)?;
     let stranger = || traffic(settings, path).filter(|_| !is_forced);
     if let Some(job) = stranger() {

@@ -47,7 +47,7 @@ pub(in crate::probes) fn plugins(library: &Path) -> Vec<String> {
 
 /// While it starts, NVSHMEM has sockets named after process ids. One that a killed element left
 /// would fail the job that is next given its id.
-pub(crate) fn remove_sockets(ended: &[u32]) {
+pub(in crate::probes) fn remove_sockets(ended: &[u32]) {
     let is_ours = |pids: &str| pids.split('-').all(|pid| pid.parse().is_ok_and(|pid| ended.contains(&pid)));
     for name in sysfs::names("/tmp").iter().filter(|name| name.strip_prefix("nvshmem-socket-").is_some_and(is_ours)) {
         let _ = std::fs::remove_file(Path::new("/tmp").join(name));

@@ -15,18 +15,18 @@ use crate::model::settings::Settings;
 use crate::model::{AdapterKind, Gpu, Obstacle, Part, PortPath, RdmaPort, Reason, Subject, Survey};
 
 #[cfg(not(feature = "rdma"))]
-pub(in crate::probes) fn measure(_: &crate::probes::Bench, _: &Subject) -> Result<crate::TargetReport, Obstacle> {
+pub(in crate::probes) fn measure(_: &crate::probes::Rig, _: &Subject) -> Result<crate::TargetReport, Obstacle> {
     Err(Reason::NotBuilt.because("this build lacks the rdma feature"))
 }
 
 #[cfg(not(feature = "rdma"))]
 pub(in crate::probes) fn sweep<T>(
-    bench: &crate::probes::Bench,
+    rig: &crate::probes::Rig,
     subject: &Subject,
     _: &crate::probes::sweep::Step,
     _is_forced: bool,
 ) -> Result<Vec<T>, Obstacle> {
-    measure(bench, subject).map(|_| Vec::new())
+    measure(rig, subject).map(|_| Vec::new())
 }
 
 pub(in crate::probes) fn plan(survey: &Survey, settings: &Settings) -> Result<Vec<Subject>, Obstacle> {
