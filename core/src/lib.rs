@@ -77,6 +77,8 @@ pub use model::{
 };
 pub use monitor::{Check, Control, Error, KnemUse, KnemWatch, Monitor, bench, doctor, inventory, run_probe};
 pub use prometheus;
+#[doc(hidden)]
+pub use sys::process::keep_heap_small;
 pub use worker::{Scheduler, Workers, init};
 
 /// Property tests draw the same cases on every run.

@@ -8,6 +8,7 @@ use crate::support::*;
 
 /// The longest period of a probe that every node runs often.
 const SECONDS: u32 = 300;
+const USUAL_SCRAPE_INTERVAL: u32 = 15;
 
 /// This many times eight GPUs and eight adapters, each eight in a PCI domain of their own.
 fn node_of(domains: usize) -> Node {
@@ -36,7 +37,8 @@ struct Server {
     url: String,
     agent: ureq::Agent,
     scrape_seconds: Vec<f64>,
-    resident_mebibytes: Vec<f64>,
+    /// Resident, and the part of that which is not a file's.
+    mebibytes: [Vec<f64>; 2],
 }
 
 impl Server {
@@ -44,7 +46,7 @@ impl Server {
         let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
         let url = format!("http://{address}/metrics");
         wait_until("the server", || agent.get(&url).call().is_ok());
-        Self { pid: process.0.id(), url, agent, scrape_seconds: Vec::new(), resident_mebibytes: Vec::new() }
+        Self { pid: process.0.id(), url, agent, scrape_seconds: Vec::new(), mebibytes: Default::default() }
     }
 
     /// As Prometheus does: compressed, over a connection that stays open.
@@ -53,8 +55,10 @@ impl Server {
         self.agent.get(&self.url).header("Accept-Encoding", "gzip").call().unwrap().body_mut().read_to_vec().unwrap();
         self.scrape_seconds.push(started.elapsed().as_secs_f64());
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
-        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1).unwrap();
-        self.resident_mebibytes.push(kibibytes.parse::<f64>().unwrap() / 1024.0);
+        for (field, samples) in ["VmRSS:", "RssAnon:"].into_iter().zip(&mut self.mebibytes) {
+            let kibibytes = status.split_whitespace().skip_while(|word| *word != field).nth(1).unwrap();
+            samples.push(kibibytes.parse::<f64>().unwrap() / 1024.0);
+        }
     }
 
     /// Its own, and that of the children that it has waited for.
@@ -71,37 +75,45 @@ fn quantile(values: &mut [f64], share: f64) -> f64 {
     values[((values.len() - 1) as f64 * share).round() as usize]
 }
 
+fn start_peer() -> (Process, String) {
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let mut peer = Command::new(std::env::var_os("PEER").expect("PEER names node_exporter"));
+    (Process(peer.arg(format!("--web.listen-address={address}")).stderr(Stdio::null()).spawn().unwrap()), address)
+}
+
 #[test]
 #[ignore = "a benchmark; run by `make bench-cost`"]
 fn full_cost() {
-    let nodes = [node_of(1), node_of(10)];
+    let (nodes, peers) = ([node_of(1), node_of(1), node_of(10)], [start_peer(), start_peer()]);
     let exporters = nodes.each_ref().map(Exporter::start);
     exporters.iter().for_each(|exporter| exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0));
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let mut peer = Command::new(std::env::var_os("PEER").expect("PEER names node_exporter"));
-    let peer = Process(peer.arg(format!("--web.listen-address={address}")).stderr(Stdio::null()).spawn().unwrap());
+    let [busy, small, large] = exporters.each_ref().map(|exporter| Server::new(&exporter.process, &exporter.address));
+    let [busy_peer, peer] = peers.each_ref().map(|(process, address)| Server::new(process, address));
 
-    let [small, large] = exporters.each_ref().map(|exporter| Server::new(&exporter.process, &exporter.address));
-    let mut servers = [Server::new(&peer, &address), small, large];
-    let (started, before) = (Instant::now(), servers.each_ref().map(Server::cpu_seconds));
-    while started.elapsed().as_secs() < SECONDS.into() {
-        servers.iter_mut().for_each(Server::scrape);
-        std::thread::sleep(Duration::from_secs(1));
+    // A p99 takes hundreds of scrapes, which is no rest.
+    let (mut scraped_often, mut at_rest) = ([busy_peer, busy], [peer, small, large]);
+    let (started, before) = (Instant::now(), at_rest.each_ref().map(Server::cpu_seconds));
+    for second in 1..=SECONDS {
+        scraped_often.iter_mut().for_each(Server::scrape);
+        at_rest.iter_mut().filter(|_| second % USUAL_SCRAPE_INTERVAL == 0).for_each(Server::scrape);
+        std::thread::sleep(Duration::from_secs(second.into()).saturating_sub(started.elapsed()));
     }
 
     let elapsed = started.elapsed().as_secs_f64();
-    let figures = servers.iter_mut().zip(before).map(|(server, before)| {
+    let figures = at_rest.iter_mut().zip(before).map(|(server, before)| {
         let [own, workers] = [0, 1].map(|whose| (server.cpu_seconds()[whose] - before[whose]) / elapsed * 100.0);
-        let [median, tail] = [0.5, 0.99].map(|share| quantile(&mut server.scrape_seconds, share) * 1e3);
-        [quantile(&mut server.resident_mebibytes, 0.5), median, tail, own, own + workers]
+        let [resident, anonymous] = server.mebibytes.each_mut().map(|samples| quantile(samples, 0.5));
+        [resident, anonymous, quantile(&mut server.scrape_seconds, 0.5) * 1e3, own, own + workers]
     });
     let [peer, small, large] = figures.collect::<Vec<_>>()[..] else { unreachable!() };
     println!("{:22}{:>14}{:>10}{:>8}{:>10}{:>8}", "", "node_exporter", "8 GPUs", "ratio", "80 GPUs", "growth");
     for (row, name) in
-        ["resident MiB", "scrape median, ms", "scrape p99, ms", "own CPU, %", "with workers, %"].iter().enumerate()
+        ["resident MiB", "anonymous MiB", "scrape median, ms", "own CPU, %", "with workers, %"].iter().enumerate()
     {
         let (peer, small, large) = (peer[row], small[row], large[row]);
         println!("{name:22}{peer:14.3}{small:10.3}{:8.3}{large:10.3}{:8.1}", small / peer, large / small);
     }
+    let [peer, small] = scraped_often.map(|mut server| quantile(&mut server.scrape_seconds, 0.99) * 1e3);
+    println!("{:22}{peer:14.3}{small:10.3}{:8.3}", "scrape p99, ms", small / peer);
     assert!(exporters.iter().all(|exporter| exporter.runs("topology", "ok") >= 4.0), "they were not probing");
 }

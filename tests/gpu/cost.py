@@ -1,5 +1,10 @@
-"""What the probes take from a GPU."""
+"""What the probes take from a GPU and its host."""
 
+import json
+import resource
+import sys
+import time
+from pathlib import Path
 from statistics import median
 
 from nvshmem import LIBRARY, installation
@@ -44,4 +49,50 @@ def share_of_an_idle_gpus_time(rig):
     assert 0 < share <= 0.006
 
 
-CHECKS = [allreduce_beside_the_usual_sweep, share_of_an_idle_gpus_time]
+def allreduce_beside_the_vendors_start_up(rig):
+    variables = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "=lo", "NCCL_RAS_ENABLE": "0"}
+    floors, ours = [], []
+    for _ in range(7):
+        wait_until_idle()
+        command = [sys.executable, Path(__file__).with_name("floor.py")]
+        result, _ = rig.timed(command, CUDA_DEVICE_MAX_CONNECTIONS="2", **variables)
+        ended = time.monotonic()
+        assert result.returncode == 0, result
+        steps, done = json.loads(result.stdout.splitlines()[-1])
+        floors.append(steps | {"release": ended - done})
+        wait_until_idle()
+        status, _ = rig.json("check", "--probe", "allreduce")
+        reading(status, "allreduce", "bus_bandwidth")
+        ours.append(probe(status, "allreduce")["device_seconds"])
+    print(", ".join(f"{step} {median(floor[step] for floor in floors):.2f} s" for step in floors[0]))
+    floor = median(sum(floor.values()) for floor in floors)
+    print(f"the vendors alone {floor:.2f} s, the probe {median(ours):.2f} s: {median(ours) / floor:.2f}")
+    assert median(ours) <= 1.5 * floor
+
+
+def share_of_a_core(rig):
+    """Each run also pays for starting the command, which the exporter does once."""
+
+    def cpu_seconds(name):
+        wait_until_idle()
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        assert probe(rig.json("check", "--probe", name)[0], name)["outcome"] == "ok"
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    shares = {}
+    for name, period in {"gpu_links": 30, "topology": 60, "allreduce": 300, "pcie": 300, "host_copy": 300}.items():
+        seconds = median(cpu_seconds(name) for _ in range(5))
+        shares[name] = seconds / period
+        print(f"{name}: {seconds:.3f} s in {period}")
+    beside_a_job = shares["gpu_links"] + shares["topology"]
+    print(f"{sum(shares.values()):.2%} of a core on an idle node, {beside_a_job:.2%} of that passive")
+    assert 0 < beside_a_job <= 0.005
+
+
+CHECKS = [
+    allreduce_beside_the_usual_sweep,
+    allreduce_beside_the_vendors_start_up,
+    share_of_an_idle_gpus_time,
+    share_of_a_core,
+]

@@ -5,11 +5,11 @@ mod knem;
 mod links;
 mod rdma;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use prometheus::core::{Collector as _, Desc};
-use prometheus::proto::MetricFamily;
-use prometheus::{CounterVec, GaugeVec, Opts};
+use prometheus::core::Desc;
+use prometheus::proto::{self, MetricFamily, MetricType};
 
 use crate::model::Snapshot;
 
@@ -43,8 +43,7 @@ impl prometheus::core::Collector for Collector {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let snapshot = self.snapshot();
-        let families = METRICS.iter().flat_map(|metric| metric.family(&snapshot)).flatten();
-        families.filter(|family| !family.get_metric().is_empty()).collect()
+        METRICS.iter().filter_map(|metric| metric.family(&snapshot)).collect()
     }
 }
 
@@ -54,6 +53,7 @@ static METRICS: LazyLock<Vec<Metric>> = LazyLock::new(|| {
     links::declare(&mut catalogue);
     rdma::declare(&mut catalogue);
     knem::declare(&mut catalogue);
+    catalogue.0.sort_by(|a, b| a.desc.fq_name.cmp(&b.desc.fq_name));
     catalogue.0
 });
 
@@ -86,18 +86,47 @@ struct Metric {
 }
 
 impl Metric {
-    /// Built anew each time, so that what has left the snapshot leaves the scrape.
-    fn family(&self, snapshot: &Snapshot) -> prometheus::Result<Vec<MetricFamily>> {
-        let options = Opts::new(&self.desc.fq_name, &self.desc.help);
-        let labels: Vec<_> = self.desc.variable_labels.iter().map(String::as_str).collect();
-        if self.desc.fq_name.ends_with("_total") {
-            let counters = CounterVec::new(options, &labels)?;
-            (self.series)(snapshot, &mut |labels, value| counters.with_label_values(labels).inc_by(value));
-            Ok(counters.collect())
-        } else {
-            let gauges = GaugeVec::new(options, &labels)?;
-            (self.series)(snapshot, &mut |labels, value| gauges.with_label_values(labels).set(value));
-            Ok(gauges.collect())
-        }
+    /// Built anew each time, so that what has left the snapshot leaves the scrape. A `GaugeVec` would be
+    /// most of a scrape's time.
+    fn family(&self, snapshot: &Snapshot) -> Option<MetricFamily> {
+        let is_counter = self.desc.fq_name.ends_with("_total");
+        let mut names: Vec<_> = self.desc.variable_labels.iter().enumerate().collect();
+        names.sort_by_key(|(_, name)| *name);
+        let mut all = BTreeMap::<Vec<String>, f64>::new();
+        (self.series)(snapshot, &mut |labels, value| {
+            let known = all.entry(names.iter().map(|(index, _)| labels[*index].to_owned()).collect()).or_default();
+            *known = if is_counter { *known + value } else { value };
+        });
+        let series = all.into_iter().map(|(labels, value)| {
+            let pairs = names.iter().zip(labels).map(|((_, name), label)| pair(name, label));
+            with_value(proto::Metric::from_label(pairs.collect()), is_counter, value)
+        });
+
+        let mut family = MetricFamily::default();
+        family.set_name(self.desc.fq_name.clone());
+        family.set_help(self.desc.help.clone());
+        family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
+        family.set_metric(series.collect());
+        (!family.get_metric().is_empty()).then_some(family)
     }
+}
+
+fn pair(name: &str, value: String) -> proto::LabelPair {
+    let mut pair = proto::LabelPair::default();
+    pair.set_name(name.to_owned());
+    pair.set_value(value);
+    pair
+}
+
+fn with_value(mut series: proto::Metric, is_counter: bool, value: f64) -> proto::Metric {
+    if is_counter {
+        let mut counter = proto::Counter::default();
+        counter.set_value(value);
+        series.set_counter(counter);
+    } else {
+        let mut gauge = proto::Gauge::default();
+        gauge.set_value(value);
+        series.set_gauge(gauge);
+    }
+    series
 }

@@ -82,6 +82,17 @@ pub(crate) fn set_environment(variables: &[(&str, Option<OsString>)]) {
     }
 }
 
+/// For a process whose threads mostly sleep, before it starts any. glibc would give each a heap that stays at its
+/// peak, and stop returning large buffers to the kernel after the first.
+pub fn keep_heap_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes the allocator's lock, and refuses a value that it cannot use.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10);
+    }
+}
+
 /// The bytes of host memory that a child has in use.
 pub(crate) fn resident_bytes(pid: rustix::process::Pid) -> Option<u64> {
     let statm = super::sysfs::text(format!("/proc/{}/statm", pid.as_raw_nonzero()))?;

@@ -12,6 +12,7 @@ use crate::http;
 const RESTART_WANTED: u8 = 75;
 
 pub fn run(config: Config, workers: Workers) -> anyhow::Result<ExitCode> {
+    linkpulse_core::keep_heap_small();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _entered = runtime.enter();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -27,16 +28,16 @@ pub fn run(config: Config, workers: Workers) -> anyhow::Result<ExitCode> {
         crate::kubernetes::report_condition(node.clone(), monitor.collector())?;
         anyhow::ensure!(cfg!(feature = "kubernetes"), "node.condition needs a build with the kubernetes feature");
     }
-    let routes = http::Routes::new(node, monitor.collector())?;
+    let routes = http::Routes::new(node, monitor.collector());
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
 
     let code = runtime.block_on(async {
         tokio::select! {
-                    served = http::serve(listener, routes, access) => served.map(|()| ExitCode::SUCCESS),
-        () = until_stale(&monitor), if is_in_container() => Ok(ExitCode::from(RESTART_WANTED)),
-                    _ = terminate.recv() => Ok(ExitCode::SUCCESS),
-                    _ = interrupt.recv() => Ok(ExitCode::SUCCESS),
-                }
+            served = http::serve(listener, routes, access) => served.map(|()| ExitCode::SUCCESS),
+            () = until_stale(&monitor), if is_in_container() => Ok(ExitCode::from(RESTART_WANTED)),
+            _ = terminate.recv() => Ok(ExitCode::SUCCESS),
+            _ = interrupt.recv() => Ok(ExitCode::SUCCESS),
+        }
     })?;
     drop(monitor);
     tracing::info!("stopped");

@@ -1,5 +1,5 @@
 use std::io::Write;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -11,7 +11,8 @@ use hyper::header::{
 };
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, StatusCode};
-use linkpulse_core::prometheus::{Registry, TextEncoder};
+use linkpulse_core::prometheus::TextEncoder;
+use linkpulse_core::prometheus::core::Collector as _;
 use linkpulse_core::{Collector, Snapshot};
 
 pub type Response = hyper::Response<Full<Bytes>>;
@@ -25,22 +26,20 @@ const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub struct Routes {
     node: String,
     collector: Collector,
-    registry: Registry,
     last_scrape: Mutex<Option<Scrape>>,
 }
 
 /// The metrics of one snapshot, encoded once however often they are asked for.
 struct Scrape {
-    of: Arc<Snapshot>,
+    /// Weak, or every snapshot would live until the next scrape.
+    of: Weak<Snapshot>,
     plain: Bytes,
     gzipped: OnceLock<Bytes>,
 }
 
 impl Routes {
-    pub fn new(node: String, collector: Collector) -> anyhow::Result<Self> {
-        let registry = Registry::new();
-        registry.register(Box::new(collector.clone()))?;
-        Ok(Self { node, collector, registry, last_scrape: Mutex::new(None) })
+    pub fn new(node: String, collector: Collector) -> Self {
+        Self { node, collector, last_scrape: Mutex::new(None) }
     }
 
     pub fn answer(&self, request: &Parts) -> Response {
@@ -70,12 +69,12 @@ impl Routes {
     }
 
     fn metrics(&self, gzip: bool) -> anyhow::Result<Response> {
-        let snapshot = self.collector.snapshot();
+        let snapshot = Arc::downgrade(&self.collector.snapshot());
         let mut last = self.last_scrape.lock().unwrap_or_else(PoisonError::into_inner);
         let scrape = match &mut *last {
-            Some(scrape) if Arc::ptr_eq(&scrape.of, &snapshot) => scrape,
+            Some(scrape) if scrape.of.ptr_eq(&snapshot) => scrape,
             stale => {
-                let plain = TextEncoder::new().encode_to_string(&self.registry.gather())?.into();
+                let plain = TextEncoder::new().encode_to_string(&self.collector.collect())?.into();
                 stale.insert(Scrape { of: snapshot, plain, gzipped: OnceLock::new() })
             }
         };
