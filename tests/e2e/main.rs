@@ -26,6 +26,7 @@ mod rdma;
 mod state;
 mod support;
 mod topology;
+mod upgrades;
 mod vendors;
 mod workers;
 mod yielding;
