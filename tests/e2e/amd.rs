@@ -109,3 +109,12 @@ fn hips_list_of_gpus_counts_within_rocms() {
     opened.sort();
     assert_eq!(opened, ["5", "7"]);
 }
+
+#[test]
+fn rccl_gets_the_scratch_setting_that_it_needs_unless_the_node_has_its_own() {
+    for (own, expected) in [(None, "HSA_NO_SCRATCH_RECLAIM=1"), (Some("0"), "HSA_NO_SCRATCH_RECLAIM=0")] {
+        let (node, own) = (Node::new(Scenario::mi300x()), own.map(|value| ("HSA_NO_SCRATCH_RECLAIM", value)));
+        assert_eq!(finish(node.command(LINKPULSE).args(["check", "--probe=allreduce"]).envs(own)).code, 0);
+        assert_has(node.traced("variable").join(" "), expected);
+    }
+}

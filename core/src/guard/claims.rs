@@ -100,6 +100,14 @@ mod tests {
     }
 
     #[test]
+    fn on_amd_a_number_also_stands_for_the_order_on_the_bus() {
+        let mut survey = Survey::idle(3);
+        survey.gpus.iter_mut().flatten().zip([1, 0, 2]).for_each(|(gpu, place)| gpu.bus_order = Some(place));
+        enter_claims(&mut survey, &paused(&["0"]));
+        assert_eq!(survey.gpus.unwrap().iter().map(|gpu| gpu.claim.is_some()).collect::<Vec<_>>(), [true, true, false]);
+    }
+
+    #[test]
     fn an_owner_lends_its_gpus_but_not_those_that_it_shares() {
         let allocations = [("a", "0"), ("a", "1"), ("b", "1"), ("b", "2")];
         let allocations = allocations.map(|(owner, gpu)| Allocation::new(owner, gpu)).into();
