@@ -1,4 +1,4 @@
-.PHONY: run build image image-rocm demo dashboards test test-lab lint licences bench-baseline bench-cost bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
+.PHONY: run build packages image image-rocm demo dashboards test test-lab lint licences bench-baseline bench-cost bench-rdma bench-gaps bench-fleet soak build-tools monitoring-tools
 
 PYTHON = target/tools/python/bin
 IMAGE ?= linkpulse:0.1.0
@@ -10,6 +10,10 @@ run: build
 
 build: build-tools
 	cargo build --release --locked
+
+## A tarball and a .deb in target/packages, for glibc 2.28 or later.
+packages: build-tools target/tools/zig/bin/cargo-zigbuild
+	packaging/build
 
 ## ENGINE may also be docker or buildah. Its flags go in ARGS.
 image: build
@@ -30,11 +34,11 @@ test: build-tools monitoring-tools
 	@tests/tools/install openmpi-bin
 	cargo test --workspace --locked -- --include-ignored --skip ::full --skip real_gpu --skip lab::
 
-IN_GUEST = cargo test --release --locked -p linkpulse --test lab \
+IN_GUEST = cargo test --workspace --locked --test lab \
 	--config "target.'cfg(all())'.runner = '$(CURDIR)/tests/lab/vm'" -- --test-threads=1
 
-## The bindings against the vendors' headers; the chart on a real control plane, the image, a browser; and the release binary on a real kernel in QEMU.
-test-lab: build-tools
+## The bindings against the vendors' headers; the chart on a real control plane, the image, the packages, a browser; and the packaged binary on a real kernel in QEMU.
+test-lab: packages
 	tests/lab/prepare-fleet
 	tests/lab/prepare-headers
 	cargo test --workspace --locked --lib --test e2e -- --ignored --test-threads=1 lab::
@@ -83,7 +87,7 @@ soak: build-tools
 	cargo test --release --locked -p linkpulse --test e2e full_soak -- --ignored --nocapture
 
 ## rdma_loopback beside ib_write_bw, on Soft-RoCE in the guest.
-bench-rdma: build-tools
+bench-rdma: packages
 	tests/lab/prepare
 	$(IN_GUEST) --ignored --nocapture beside_ib_write_bw
 
@@ -97,4 +101,10 @@ $(PYTHON)/ruff: tests/tools/requirements.txt
 	tests/tools/install python3-venv
 	python3 -m venv target/tools/python
 	$(PYTHON)/pip install -q -r $<
+	touch $@
+
+target/tools/zig/bin/cargo-zigbuild: packaging/requirements.txt
+	tests/tools/install python3-venv
+	python3 -m venv target/tools/zig
+	target/tools/zig/bin/pip install -q -r $<
 	touch $@

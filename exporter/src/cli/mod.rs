@@ -14,7 +14,7 @@ const DEFAULT_PAUSE: &str = "manual";
 
 /// Probes a GPU node's interconnect, and tells you when it is slower than it used to be.
 #[derive(Parser)]
-#[command(version, max_term_width = 110)]
+#[command(name = "linkpulse", version, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -66,6 +66,16 @@ pub enum Command {
         /// Such as: mpirun -np 2 osu_latency
         #[arg(last = true, required = true)]
         command: Vec<std::ffi::OsString>,
+    },
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages
+    Manual {
+        /// Where to, such as /usr/local/share/man/man1
+        directory: PathBuf,
     },
 }
 

@@ -5,6 +5,7 @@ mod baseline;
 mod bench;
 mod check;
 mod doctor;
+mod help;
 mod import;
 mod knem;
 mod pause;
@@ -44,6 +45,8 @@ pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
         Command::Bench(arguments) => bench::run(config, &workers, *arguments),
         Command::Import(arguments) => import::run(&config, &arguments),
         Command::Knem { command } => knem::run(config, &command),
+        Command::Completions { shell } => help::completions(shell),
+        Command::Manual { directory } => help::manual(&directory),
     }
 }
 

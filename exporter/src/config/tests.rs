@@ -19,6 +19,14 @@ fn load(name: &str, content: impl AsRef<[u8]>, variables: &[(&str, &str)], flags
 const YAML: &str = "# Tuned.\nprobes:\n  pcie:\n    period: 90s\n    enabled: false\nlog:\n  level: \"warn\"\n";
 
 #[test]
+fn the_packaged_example_sets_nothing_until_its_lines_are_uncommented() {
+    let example = include_str!("../../../packaging/linkpulse.yaml");
+    assert_eq!(load("a.yaml", example, &[], &[]), Ok(Config::default()));
+    let uncommented = load("a.yaml", example.replace("\n#", "\n"), &[], &[]).unwrap();
+    assert_eq!(uncommented.core.probes.allreduce.period, Duration::from_secs(600));
+}
+
+#[test]
 fn flags_override_variables_which_override_the_file() {
     let variables = [("LINKPULSE_PROBES__PCIE__ENABLED", "true"), ("LINKPULSE_LOG__LEVEL", "error")];
     let config = load("a.yaml", YAML, &variables, &["status", "--log.level", "debug"]).unwrap();

@@ -1,9 +1,10 @@
-//! A real Kubernetes control plane, the image and a browser. `make test-lab` installs them.
+//! A real Kubernetes control plane, the image, the packages and a browser. `make test-lab` installs them.
 
 mod browser;
 mod chart;
 mod cluster;
 mod image;
+mod packages;
 
 use std::net::TcpListener;
 use std::process::Command;

@@ -15,7 +15,11 @@ pub use monitoring::{Monitoring, ROOT, alert_names, serve, tool, yaml};
 use rustix::process::{Pid, Signal};
 pub use serde_json::{Value, json};
 
-pub const LINKPULSE: &str = env!("CARGO_BIN_EXE_linkpulse");
+/// The lab's guest is emulated, and too slow for a debug build.
+pub const LINKPULSE: &str = match env!("CARGO_CRATE_NAME").as_bytes() {
+    b"lab" => concat!(env!("CARGO_MANIFEST_DIR"), "/../target/packages/linkpulse/bin/linkpulse"),
+    _ => env!("CARGO_BIN_EXE_linkpulse"),
+};
 pub const PROBES: [&str; 11] = [
     "allreduce",
     "pcie",

@@ -1,4 +1,4 @@
-//! The release binary on a real kernel. These change the machine, so they run only in the lab's guest.
+//! The packaged binary on a real kernel. These change the machine, so they run only in the lab's guest.
 
 mod cma;
 mod pcie;

@@ -1,0 +1,26 @@
+## No setting is required. These are the ones most often changed; the manual's page on settings has them all.
+## To use one, remove the # from its line and from its section's.
+
+#web:
+#  listen_address: 127.0.0.1:19400
+
+## The NCCL that jobs use, if the dynamic loader does not find it.
+#libraries:
+#  nccl: /opt/nccl/lib/libnccl.so.2
+
+#probes:
+#  allreduce:
+#    period: 10m
+#  host_copy:
+#    enabled: false
+
+## Ports that carry storage or management traffic.
+#rdma:
+#  exclude: [mlx5_bond_*]
+
+## How far a bandwidth may fall, in place of the learned 5 to 15%.
+#baseline:
+#  bandwidth_margin: 8%
+
+#log:
+#  format: json
