@@ -52,17 +52,18 @@ fn every_panel_has_data_when_it_should_and_the_worst_node_is_first() {
         "Upgrades and replacements",
         "Not measured",
     ];
-    assert_eq!(empty_panels(&monitoring, "node", healthy), quiet);
+    wait_until("only the quiet panels to be empty", || empty_panels(&monitoring, "node", healthy) == quiet);
     let quiet =
         ["Errors", "Congestion", "Retransmissions", "Link-downs in this time range", "Counters stuck at their maximum"];
-    assert_eq!(empty_panels(&monitoring, "rdma", healthy), quiet);
+    wait_until("only the quiet panels to be empty", || empty_panels(&monitoring, "rdma", healthy) == quiet);
 
     let fleet = Dashboard::load("fleet").panels(&monitoring, "", 300);
     let rows = |title| fleet.iter().find(|panel| panel.title == title).unwrap().run(&monitoring).remove(0);
     wait_until("half of the nodes to be healthy", || rows("Healthy nodes")[0]["value"][1] == "0.5");
-    let worst = column(&json!(rows("Worst nodes")), "metric");
-    assert_eq!([&worst[0]["node"], &worst.as_array().unwrap().last().unwrap()["node"]], ["sick", healthy]);
-    assert_has(column(&worst, "cause"), "nvlink_down");
+    let worst = wait_for("the cause among the worst nodes", || {
+        Some(rows("Worst nodes")).filter(|rows| rows.iter().any(|row| row["metric"]["cause"] == "nvlink_down"))
+    });
+    assert_eq!([&worst[0], worst.last().unwrap()].map(|row| &row["metric"]["node"]), ["sick", healthy]);
 }
 
 #[test]
