@@ -120,7 +120,7 @@ fn idle(gpu: &Gpu, rules: &Guard, own: OwnWork) -> Result<(), Obstacle> {
     } else if usage.used_bytes > rules.idle_memory {
         // All that shows of a process in another PID namespace.
         "its memory is in use"
-    } else if !own.contains(&gpu.address) && usage.utilisation_percent.is_some_and(|percent| percent > 0) {
+    } else if usage.utilisation_percent.is_some_and(|percent| percent > 0) && !own.contains(&gpu.address) {
         "it is computing"
     } else {
         return Ok(());

@@ -1,6 +1,7 @@
 //! Carries out orders: survey, guard, worker under a lookout, and a second survey to see that no job came meanwhile.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::lookout;
@@ -197,12 +198,19 @@ impl Round<'_> {
     ) -> Result<T, Obstacle> {
         let Prober { settings, tenants, interrupt, .. } = &*self.prober;
         let (survey, own_work) = (self.survey()?, &self.own_work);
+        // The answer depends on the tenancy alone, and is asked for hundreds of times a second.
+        let last_harmless = Mutex::new(None);
         let may_go_on = || {
             tenants.check_no_maintenance()?;
-            let mut survey = survey.clone();
-            guard::enter_claims(&mut survey, &tenants.tenancy());
-            let mut guarded = subjects.iter().filter(|_| is_guarded);
-            guarded.try_for_each(|subject| guard::readmit(subject, &survey, &settings.guard, own_work))
+            let mut last_harmless = last_harmless.lock().unwrap_or_else(PoisonError::into_inner);
+            let tenancy = tenants.tenancy();
+            if is_guarded && last_harmless.as_ref() != Some(&tenancy) {
+                let mut survey = survey.clone();
+                guard::enter_claims(&mut survey, &tenancy);
+                subjects.iter().try_for_each(|subject| guard::readmit(subject, &survey, &settings.guard, own_work))?;
+                *last_harmless = Some(tenancy);
+            }
+            Ok(())
         };
         let watched = guard::watched(subjects, survey, &settings.guard, own_work);
         let lease = tenants.lease(&Purpose {

@@ -1,6 +1,6 @@
 //! The accepted topology, and how the node has moved away from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -78,8 +78,8 @@ impl Accepted {
             *serial = gpu.or(serial.take());
             slot.clone_from(&pci.slot);
         }
-        let entries = &self.entries;
-        self.parts.retain(|device, _| entries.iter().any(|entry| entry.latest().device == *device));
+        let devices: BTreeSet<_> = self.entries.iter().map(|entry| &entry.latest().device).collect();
+        self.parts.retain(|device, _| devices.contains(device));
     }
 
     /// The places whose device has not been lost, though it is no longer there.
@@ -94,12 +94,8 @@ impl Accepted {
         let bonded: Vec<_> = bonds.filter_map(|nic| card_of(&nic.pci.as_ref()?.address)).collect();
         let switches = self.entries.iter().filter(|entry| entry.accepted.key.what == NVSWITCH).count();
         let (mut retired, mut moves) = (Vec::new(), Vec::new());
-        for old in self
-            .entries
-            .iter()
-            .map(|entry| &entry.accepted)
-            .filter(|old| facts.keys().all(|key| key.place != old.key.place))
-        {
+        let places: BTreeSet<_> = facts.keys().map(|key| &key.place).collect();
+        for old in self.entries.iter().map(|entry| &entry.accepted).filter(|old| !places.contains(&old.key.place)) {
             let moved = facts.values().find(|new| {
                 old.key.kind == DriftKind::Replaced && (&new.key.what, &new.value) == (&old.key.what, &old.value)
             });
