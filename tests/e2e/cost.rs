@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use crate::support::*;
 
-/// The longest period of a probe that every node runs often.
-const SECONDS: u32 = 300;
+/// The longest that the five-minute probes wait, so that each runs once.
+const SECONDS: u32 = 330;
 const USUAL_SCRAPE_INTERVAL: u32 = 15;
 
 /// This many times eight GPUs and eight adapters, each eight in a PCI domain of their own.
@@ -115,5 +115,5 @@ fn full_cost() {
     }
     let [peer, small] = scraped_often.map(|mut server| quantile(&mut server.scrape_seconds, 0.99) * 1e3);
     println!("{:22}{peer:14.3}{small:10.3}{:8.3}", "scrape p99, ms", small / peer);
-    assert!(exporters.iter().all(|exporter| exporter.runs("topology", "ok") >= 4.0), "they were not probing");
+    assert!(exporters.iter().all(|exporter| exporter.runs("allreduce", "ok") >= 2.0), "they were not probing");
 }

@@ -1,6 +1,7 @@
 //! What the passive probes last saw. None of it outlives the process.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::oddities::{self, Oddity};
 use crate::model::{
@@ -15,7 +16,7 @@ pub(crate) struct Sights {
     pub ports: Vec<RdmaPort>,
     /// When each port's last few link-downs were noticed, oldest first.
     link_downs: BTreeMap<String, Vec<Timestamp>>,
-    pub topology: Option<Box<Topology>>,
+    pub topology: Option<Arc<Topology>>,
     /// What is wrong in that topology, and since when.
     oddities: Vec<(Oddity, Timestamp)>,
     pub gpu_links: Vec<GpuLinks>,
@@ -45,7 +46,7 @@ impl Sights {
                     topology.gpus.iter().any(|gpu| gpu.device() == old.device && gpu.uuid.is_none())
                 });
                 self.oddities.extend(found);
-                self.topology = Some(topology.clone());
+                self.topology = Some(topology.clone().into());
             }
             Some(Seen::Links(gpus, pcie)) => self.note_links(gpus, pcie, at),
             _ => {}

@@ -1,15 +1,17 @@
 //! From a snapshot to Prometheus metric families.
 
 mod catalogue;
+mod family;
 mod knem;
 mod links;
 mod rdma;
+mod text;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use prometheus::core::Desc;
-use prometheus::proto::{self, MetricFamily, MetricType};
+use prometheus::proto::MetricFamily;
 
 use crate::model::Snapshot;
 
@@ -28,6 +30,13 @@ impl Collector {
     pub fn snapshot(&self) -> Arc<Snapshot> {
         (self.0)()
     }
+
+    /// The metrics in Prometheus' text format, for a program that serves no others. It is quicker than a registry.
+    pub fn text(&self) -> String {
+        let (snapshot, mut text) = (self.snapshot(), String::new());
+        METRICS.iter().for_each(|metric| text::write(metric, &snapshot, &mut text));
+        text
+    }
 }
 
 impl std::fmt::Debug for Collector {
@@ -43,7 +52,7 @@ impl prometheus::core::Collector for Collector {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let snapshot = self.snapshot();
-        METRICS.iter().filter_map(|metric| metric.family(&snapshot)).collect()
+        METRICS.iter().filter_map(|metric| family::of(metric, &snapshot)).collect()
     }
 }
 
@@ -85,48 +94,24 @@ struct Metric {
     series: Series,
 }
 
+/// One series' label names and values, in order of name.
+type Labels<'a> = &'a mut dyn Iterator<Item = (&'a str, &'a str)>;
+
 impl Metric {
-    /// Built anew each time, so that what has left the snapshot leaves the scrape. A `GaugeVec` would be
-    /// most of a scrape's time.
-    fn family(&self, snapshot: &Snapshot) -> Option<MetricFamily> {
-        let is_counter = self.desc.fq_name.ends_with("_total");
+    fn is_counter(&self) -> bool {
+        self.desc.fq_name.ends_with("_total")
+    }
+
+    /// Each series once. Built anew each time, so that what has left the snapshot leaves the scrape.
+    fn values<K: Ord>(&self, snapshot: &Snapshot, mut key: impl FnMut(Labels) -> K) -> BTreeMap<K, f64> {
         let mut names: Vec<_> = self.desc.variable_labels.iter().enumerate().collect();
         names.sort_by_key(|(_, name)| *name);
-        let mut all = BTreeMap::<Vec<String>, f64>::new();
+        let mut all = BTreeMap::<K, f64>::new();
         (self.series)(snapshot, &mut |labels, value| {
-            let known = all.entry(names.iter().map(|(index, _)| labels[*index].to_owned()).collect()).or_default();
-            *known = if is_counter { *known + value } else { value };
+            let key = key(&mut names.iter().map(|(index, name)| (name.as_str(), labels[*index])));
+            let known = all.entry(key).or_default();
+            *known = if self.is_counter() { *known + value } else { value };
         });
-        let series = all.into_iter().map(|(labels, value)| {
-            let pairs = names.iter().zip(labels).map(|((_, name), label)| pair(name, label));
-            with_value(proto::Metric::from_label(pairs.collect()), is_counter, value)
-        });
-
-        let mut family = MetricFamily::default();
-        family.set_name(self.desc.fq_name.clone());
-        family.set_help(self.desc.help.clone());
-        family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
-        family.set_metric(series.collect());
-        (!family.get_metric().is_empty()).then_some(family)
+        all
     }
-}
-
-fn pair(name: &str, value: String) -> proto::LabelPair {
-    let mut pair = proto::LabelPair::default();
-    pair.set_name(name.to_owned());
-    pair.set_value(value);
-    pair
-}
-
-fn with_value(mut series: proto::Metric, is_counter: bool, value: f64) -> proto::Metric {
-    if is_counter {
-        let mut counter = proto::Counter::default();
-        counter.set_value(value);
-        series.set_counter(counter);
-    } else {
-        let mut gauge = proto::Gauge::default();
-        gauge.set_value(value);
-        series.set_gauge(gauge);
-    }
-    series
 }

@@ -1,6 +1,7 @@
 //! The judged state of the node. Its JSON form is that of `check`, `status` and `/api/v1/status`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +22,9 @@ pub struct Snapshot {
     pub probes: Vec<ProbeStatus>,
     /// The node's hardware class, once it has been seen.
     pub node: Option<NodeInfo>,
-    /// The last inventory.
-    pub topology: Option<Topology>,
+    /// The last inventory. Snapshots share it, as it grows with the square of the device count.
+    #[serde(default, with = "shared")]
+    pub topology: Option<Arc<Topology>>,
     /// How the node differs from its accepted topology.
     pub drift: Vec<Difference>,
     /// Past changes that are no fault, such as upgrades and replaced parts; oldest first.
@@ -43,6 +45,21 @@ pub struct Snapshot {
     pub pauses: Vec<Pause>,
     /// Why this process can no longer reach a driver that is loaded. In a container, a restart mends that.
     pub stale_driver: Option<String>,
+}
+
+/// In place of serde's `rc` feature, which would be switched on for all of an embedding program.
+mod shared {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Arc, Topology};
+
+    pub fn serialize<S: Serializer>(topology: &Option<Arc<Topology>>, to: S) -> Result<S::Ok, S::Error> {
+        topology.as_deref().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Arc<Topology>>, D::Error> {
+        Ok(Option::<Topology>::deserialize(from)?.map(Arc::new))
+    }
 }
 
 codes! {

@@ -11,8 +11,6 @@ use hyper::header::{
 };
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, StatusCode};
-use linkpulse_core::prometheus::TextEncoder;
-use linkpulse_core::prometheus::core::Collector as _;
 use linkpulse_core::{Collector, Snapshot};
 
 pub type Response = hyper::Response<Full<Bytes>>;
@@ -48,34 +46,32 @@ impl Routes {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return response;
         }
-        let ok = |content_type, body: String| Ok(respond(StatusCode::OK, content_type, body));
-        let answered = match request.uri.path() {
+        match request.uri.path() {
             "/metrics" => self.metrics(accepts_gzip(&request.headers)),
             // Neither depends on a device: a sick node is exactly when the exporter must stay up and be scraped.
-            "/-/healthy" => ok(TEXT, "Healthy.\n".to_owned()),
-            "/-/ready" => ok(TEXT, "Ready.\n".to_owned()),
-            STATUS_PATH => serde_json::to_string(&*self.collector.snapshot())
-                .map_err(Into::into)
-                .and_then(|json| ok("application/json", json)),
+            "/-/healthy" => respond(StatusCode::OK, TEXT, "Healthy.\n"),
+            "/-/ready" => respond(StatusCode::OK, TEXT, "Ready.\n"),
+            STATUS_PATH => match serde_json::to_string(&*self.collector.snapshot()) {
+                Ok(json) => respond(StatusCode::OK, "application/json", json),
+                Err(error) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}\n")),
+            },
             "/" => {
                 let mut response =
                     respond(StatusCode::OK, HTML, crate::page::render(&self.node, &self.collector.snapshot()));
                 response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(NOTHING_BUT_STYLE));
-                Ok(response)
+                response
             }
-            _ => Ok(respond(StatusCode::NOT_FOUND, TEXT, "Not found.\n")),
-        };
-        answered.unwrap_or_else(|error| respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}\n")))
+            _ => respond(StatusCode::NOT_FOUND, TEXT, "Not found.\n"),
+        }
     }
 
-    fn metrics(&self, gzip: bool) -> anyhow::Result<Response> {
+    fn metrics(&self, gzip: bool) -> Response {
         let snapshot = Arc::downgrade(&self.collector.snapshot());
         let mut last = self.last_scrape.lock().unwrap_or_else(PoisonError::into_inner);
         let scrape = match &mut *last {
             Some(scrape) if scrape.of.ptr_eq(&snapshot) => scrape,
             stale => {
-                let plain = TextEncoder::new().encode_to_string(&self.collector.collect())?.into();
-                stale.insert(Scrape { of: snapshot, plain, gzipped: OnceLock::new() })
+                stale.insert(Scrape { of: snapshot, plain: self.collector.text().into(), gzipped: OnceLock::new() })
             }
         };
         let body = if gzip { scrape.gzipped.get_or_init(|| compress(&scrape.plain)) } else { &scrape.plain };
@@ -84,7 +80,7 @@ impl Routes {
         if gzip {
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        Ok(response)
+        response
     }
 }
 

@@ -55,7 +55,7 @@ impl Machine {
             status: Status::of(&probes, &findings),
             findings,
             probes,
-            topology: self.sights.topology.as_deref().filter(|_| enabled.contains(&Probe::Topology)).cloned(),
+            topology: self.sights.topology.clone().filter(|_| enabled.contains(&Probe::Topology)),
             node: self.ledger.node.clone(),
             drift: shown(&enabled, Probe::Topology, &self.ledger.accepted.drift()),
             changes: shown(&enabled, Probe::Topology, &self.ledger.accepted.changes),
