@@ -31,7 +31,7 @@ dashboards: $(PYTHON)/ruff
 
 ## Unit tests, and the simulated node with a real Prometheus and Alertmanager.
 test: build-tools monitoring-tools
-	@tests/tools/install openmpi-bin
+	@tests/tools/install openmpi-bin python3
 	cargo test --workspace --locked -- --include-ignored --skip ::full --skip real_gpu --skip lab::
 
 IN_GUEST = cargo test --workspace --locked --test lab \

@@ -26,6 +26,7 @@ fn a_partitioned_gpu_is_still_one_gpu() {
 }
 
 #[test]
+#[ignore = "needs python3; run by `make test`"]
 fn doctor_says_what_omniperf_lacks() {
     let node = Node::new(Scenario::mi300x());
     let install = |name: &str, content: &str| {
