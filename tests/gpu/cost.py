@@ -70,7 +70,7 @@ def allreduce_beside_the_vendors_start_up(rig):
     assert median(ours) <= 1.5 * floor
 
 
-def share_of_a_core(rig):
+def passive_share_of_a_core(rig):
     """Each run also pays for starting the command, which the exporter does once."""
 
     def cpu_seconds(name):
@@ -94,5 +94,5 @@ CHECKS = [
     allreduce_beside_the_usual_sweep,
     allreduce_beside_the_vendors_start_up,
     share_of_an_idle_gpus_time,
-    share_of_a_core,
+    passive_share_of_a_core,
 ]
