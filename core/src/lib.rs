@@ -25,6 +25,7 @@
 //! | get one verdict on the node | [`Control::check`] |
 //! | see how the node is connected and set up | [`inventory`], [`hardware`], [`doctor`](fn@doctor) |
 //! | look at or change baselines, pause and resume | [`Control`] |
+//! | see what has happened in the last 30 days | [`Control::history`] |
 //! | sweep over sizes, on one node or many | [`bench`](mod@bench) |
 //! | judge another tool's log | [`import`] |
 //! | keep probes off GPUs that are given out | [`Scheduler`] |
@@ -49,6 +50,7 @@ mod fixtures;
 mod formats;
 mod guard;
 pub mod hardware;
+pub mod history;
 mod jobs;
 mod metrics;
 mod model;
@@ -70,15 +72,17 @@ mod worker;
 pub mod import {
     pub use crate::formats::benchmarks::Runs;
     pub use crate::model::{InPlace, Row, Run, Spread};
-    pub use crate::probes::import::{Imported, Imports};
+    pub use crate::probes::import::{Beside, Imported, Imports, LowResult};
 }
 
 pub use control::{Check, Control, KnemUse, KnemWatch, doctor, inventory, run_probe};
-pub use doctor::{Remark, Standing};
+pub use doctor::{Remark, Standing, review_saved};
 pub use error::Error;
 #[doc(hidden)]
-pub use formats::saved::plain_text;
+pub use formats::saved;
 pub use metrics::Collector;
+#[doc(hidden)]
+pub use model::host_list;
 pub use model::settings::{self, Settings};
 pub use model::{
     Allocation, Cause, Conditions, Direction, FabricBandwidth, FabricPort, Finding, GpuCondition,
@@ -87,7 +91,7 @@ pub use model::{
     Reason, Sample, Snapshot, Status, Storage, Target, TargetReport, TargetStatus, Throttle,
     Timestamp, Transport, Unit, Verdict,
 };
-pub use monitor::{Liveness, Monitor};
+pub use monitor::{Liveness, Monitor, RecentEvents};
 pub use prometheus;
 pub use state::{BaselineEntry, Reference, Selection};
 #[doc(hidden)]

@@ -12,6 +12,7 @@ mod cap;
 mod cli;
 mod commands;
 mod config;
+mod fleet;
 mod host;
 mod http;
 mod input;
@@ -26,11 +27,9 @@ mod slurm;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
     let workers = linkpulse_core::init();
-    let code = match commands::run(cli::Cli::parse(), workers) {
+    let code = match commands::run(cli::Cli::read(), workers) {
         Ok(code) => code,
         Err(error) => {
             commands::print_to_stderr(&format!("linkpulse: {error:#}"));

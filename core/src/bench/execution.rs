@@ -77,9 +77,10 @@ impl Execution<'_> {
                 }
                 Ok(()) => {}
                 Err(error) if request.is_collective() => return Err(error),
-                // A port that fails does not cost the others their turn.
+                // A target that fails does not cost the others their turn.
                 Err(mut error) => {
-                    if request.all_pairs && report.runs.len() == first_run {
+                    let is_over_fabric = request.all_pairs && request.transfer == Transfer::Rdma;
+                    if is_over_fabric && report.runs.len() == first_run {
                         error = all_pairs::excuse_unreachable(error, target, report);
                     }
                     mark_target_failed(report, first_run, target, &template, &error);
@@ -170,6 +171,7 @@ impl Execution<'_> {
         } = self.benchmark;
         let priority = request.priority();
         let task = Task {
+            largest_bytes: request.max_bytes,
             transfer: request.transfer,
             planned: planned.clone(),
             variables: self.worker_variables(sweep.route),
@@ -223,11 +225,11 @@ fn add_notes_on_collective(request: &Request, report: &mut Report) {
     }
 }
 
-/// Only RDMA and the allreduce, as the node has set it up, are known to reach the floor.
+/// Only RDMA, copies to the host and the allreduce, as the node has set it up, are known to reach the floor.
 fn has_hardware_floor(request: &Request) -> bool {
     let is_like_a_probe = matches!(
         request.transfer,
-        Transfer::Rdma | Transfer::Collective(Collective::AllReduce)
+        Transfer::Rdma | Transfer::Pcie | Transfer::Collective(Collective::AllReduce)
     );
     is_like_a_probe && request.preset.is_none()
 }

@@ -41,11 +41,11 @@ use crate::Error;
 use crate::hardware::rdma;
 pub use crate::model::Collective;
 use crate::model::settings::Settings;
-use crate::model::{ProbeError, Reason, Run, Target};
+use crate::model::{Probe, ProbeError, Reason, Run, Target};
 pub use crate::probes::kit::sweep::Transfer;
 use crate::runner::{OccupancyTracker, Runner};
 use crate::topology::ExpectedGpus;
-use crate::worker::{Interrupt, Workers};
+use crate::worker::{Interrupt, LogSink, Workers};
 
 /// What a running benchmark has got to.
 #[derive(Debug)]
@@ -89,14 +89,23 @@ impl Benchmark {
         request
             .validate()
             .map_err(|invalid| Error::Refused(invalid.to_string()))?;
-        // The survey lists the RDMA ports only while this probe is enabled.
-        settings.probes.rdma_loopback.enabled = true;
+        // The survey leaves out what only a disabled probe would need.
+        settings.enable(Probe::RdmaLoopback);
+        settings.enable(request.probe());
         Ok(Self {
             workers,
             settings,
             request,
             stop: Interrupt::new().map_err(Error::Resources)?,
         })
+    }
+
+    /// Has `sink` called with each line of NCCL's log, from another thread. The log is at the level `INFO`, or at
+    /// `TRACE` and with more subsystems where this process's `NCCL_DEBUG` and `NCCL_DEBUG_SUBSYS` say so.
+    #[must_use]
+    pub fn relaying_log(mut self, sink: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.workers.log_sink = Some(LogSink::new(sink));
+        self
     }
 
     /// Ends [`Self::run`] within moments, with the devices free and the other processes told.
@@ -133,6 +142,7 @@ impl Benchmark {
             report.suspects = Some(Vec::new());
         }
         if let Err(error) = self.join_and_execute(&mut report, &mut watcher) {
+            report.has_lost_leader |= error.culprit.as_deref() == Some(rendezvous::LEADER);
             // A path that was not taken has its finding already.
             if !report.is_off_path() {
                 report.add_error(self.request.probe(), &Target::All, &error);
@@ -172,12 +182,24 @@ impl Benchmark {
     ) -> Result<(), ProbeError> {
         let member = Member::this(&self.settings);
         let process_group = self.connect(&member.host)?;
-        let members = self.exchange_introductions(&process_group, member)?;
-        self.gather_nodes(&process_group, &members, report)
+        let result = self.execute(&process_group, member, report, watcher);
+        report.has_lost_leader = process_group.vanished().any(|node_rank| node_rank == 0);
+        result
+    }
+
+    fn execute(
+        &self,
+        process_group: &ProcessGroup,
+        member: Member,
+        report: &mut Report,
+        watcher: &mut dyn FnMut(Progress),
+    ) -> Result<(), ProbeError> {
+        let members = self.exchange_introductions(process_group, member)?;
+        self.gather_nodes(process_group, &members, report)
             .map_err(|error| process_group.abort(error))?;
         let execution = Execution {
             benchmark: self,
-            process_group: &process_group,
+            process_group,
             members: &members,
         };
         let result = if self.request.isolate {

@@ -103,6 +103,9 @@ impl Benchmark {
         if let Ok(Some(snapshot)) = control.status() {
             return Some((FindingSource::Exporter, snapshot.findings));
         }
-        Some((FindingSource::StoredState, control.stored_findings()?))
+        Some((
+            FindingSource::StoredState,
+            control.stored_status()?.findings,
+        ))
     }
 }

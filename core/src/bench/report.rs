@@ -56,6 +56,9 @@ pub struct Report {
     /// Its rounds and its verdict. Only node rank 0 has them, and the findings that they lead to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
+    /// Whether node rank 0 was never reached or has vanished. Otherwise it has the same cause of a failure to tell.
+    #[serde(skip)]
+    pub has_lost_leader: bool,
     #[serde(skip)]
     pub(super) allocation: Allocation,
     /// The one-way rate of a GPU's links to its switches, on the node that has the most.
@@ -102,6 +105,7 @@ impl Report {
             nodes: Vec::new(),
             suspects: None,
             isolation: None,
+            has_lost_leader: false,
             allocation: Allocation::default(),
             gpu_link_rate: None,
             is_unjudged: false,

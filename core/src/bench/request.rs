@@ -13,7 +13,7 @@ use crate::model::units::{GIB, MIB};
 use crate::model::{Priority, Probe};
 
 const MAX_COLLECTIVE_BYTES: u64 = 1024 * GIB;
-/// For RDMA and copies.
+/// For any other transfer.
 const MAX_TRANSFER_BYTES: u64 = GIB;
 const MAX_SIZES: usize = 10_000;
 const MAX_ITERATIONS: u32 = 1_000_000;
@@ -46,12 +46,12 @@ pub struct Request {
     /// Runs a collective at `max_bytes` for this long, timing each operation, in place of a sweep.
     #[serde(skip)]
     pub duration: Option<Duration>,
-    /// The GPUs of a collective. Processes on one node share them out.
+    /// The GPUs to use. The processes of a collective that are on one node share them out.
     #[serde(skip)]
     pub gpus: Gpus,
-    /// For RDMA and copies: patterns of the probe's targets. If empty, all that use no GPU.
+    /// For `Rdma` and `Copy`: patterns of the probe's targets. If empty, all that use no GPU.
     pub targets: Vec<String>,
-    /// For RDMA on one node: from each chosen port to each other, in place of the loopbacks.
+    /// For `Rdma` on one node, and `PeerCopy`: from each chosen device to each other.
     pub all_pairs: bool,
     /// The path that a collective must take.
     pub network: Network,
@@ -108,9 +108,9 @@ pub(super) enum InvalidRequest {
     CopyAcrossNodes,
     #[error("RDMA is measured between two hosts, not {count}")]
     NotTwoHosts { count: u32 },
-    #[error("all pairs of ports are measured by RDMA, and on one node")]
+    #[error("all pairs are measured by RDMA or peer copies, and on one node")]
     AllPairs,
-    #[error("a collective is given GPUs, and any other transfer targets")]
+    #[error("a transfer of GPUs is given GPUs, and any other targets")]
     WrongKindOfDevices,
     #[error("there can be at most {MAX_PROCESSES} processes")]
     TooManyProcesses,
@@ -147,10 +147,10 @@ impl Request {
         Self {
             transfer,
             min_bytes: 8,
-            max_bytes: if matches!(transfer, Transfer::Collective(_)) {
-                GIB
-            } else {
-                16 * MIB
+            max_bytes: match transfer {
+                Transfer::Collective(_) => GIB,
+                Transfer::Rdma | Transfer::Copy => 16 * MIB,
+                Transfer::Pcie | Transfer::PeerCopy | Transfer::Nvshmem => 256 * MIB,
             },
             step_factor: 2,
             step_bytes: 0,
@@ -176,16 +176,17 @@ impl Request {
             Transfer::Collective(collective) => collective.code(),
             Transfer::Rdma => "rdma",
             Transfer::Copy => "copy",
+            other => other.probe().code(),
         }
     }
 
-    /// The probe whose code makes the transfer.
     pub(super) fn probe(&self) -> Probe {
-        match self.transfer {
-            Transfer::Collective(_) => Probe::Allreduce,
-            Transfer::Rdma => Probe::RdmaLoopback,
-            Transfer::Copy => Probe::HostCopy,
-        }
+        self.transfer.probe()
+    }
+
+    /// Whether it is told which GPUs to use, and not which targets.
+    pub(super) fn is_of_gpus(&self) -> bool {
+        !matches!(self.transfer, Transfer::Rdma | Transfer::Copy)
     }
 
     pub(super) fn priority(&self) -> Priority {
@@ -233,20 +234,22 @@ impl Request {
         if !self.is_collective() && self.duration.is_some() {
             return Err(InvalidRequest::NeedsCollective);
         }
-        if self.transfer == Transfer::Copy && self.group.is_some() {
+        let may_span_nodes = self.is_collective() || self.transfer == Transfer::Rdma;
+        if !may_span_nodes && self.group.is_some() {
             return Err(InvalidRequest::CopyAcrossNodes);
         }
-        if self.all_pairs && (self.transfer != Transfer::Rdma || self.group.is_some()) {
+        let has_pairs = matches!(self.transfer, Transfer::Rdma | Transfer::PeerCopy);
+        if self.all_pairs && (!has_pairs || self.group.is_some()) {
             return Err(InvalidRequest::AllPairs);
         }
         if self.is_rail_by_rail() && self.process_count() != 2 {
             let count = self.process_count();
             return Err(InvalidRequest::NotTwoHosts { count });
         }
-        if self.is_collective() && !self.targets.is_empty() {
+        if self.is_of_gpus() && !self.targets.is_empty() {
             return Err(InvalidRequest::WrongKindOfDevices);
         }
-        if !self.is_collective() && self.gpus != Gpus::All {
+        if !self.is_of_gpus() && self.gpus != Gpus::All {
             return Err(InvalidRequest::WrongKindOfDevices);
         }
         if self.process_count() > MAX_PROCESSES {

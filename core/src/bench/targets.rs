@@ -20,6 +20,19 @@ pub(super) fn select(
         return Ok(vec![PlannedTarget::new(Target::All, Hardware::Gpus(gpus))]);
     }
 
+    if request.is_of_gpus() {
+        let chosen = Survey {
+            gpus: request.gpus.for_process(on_node, survey),
+            ..survey.clone()
+        };
+        let depth = if request.all_pairs {
+            Depth::Thorough
+        } else {
+            Depth::Routine
+        };
+        return probes::plan(request.probe(), &chosen, settings, depth);
+    }
+
     let mut targets = probes::plan(request.probe(), survey, settings, Depth::Routine)?;
     if request.is_rail_by_rail() || request.all_pairs {
         targets.retain(|planned| matches!(planned.target, Target::Port(_)));

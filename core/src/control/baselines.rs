@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{Control, inventory};
-use crate::Error;
 use crate::model::{Difference, Measure, Probe, Timestamp, Topology};
 use crate::monitor::inbox::Request;
 use crate::probes::import::Imports;
 use crate::state::{BaselineEntry, Edit, NodeState, Reference, Selection};
 use crate::worker::Workers;
+use crate::{Error, history};
 
 /// How long the inventory that is to be accepted may take.
 const INVENTORY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -71,7 +71,8 @@ impl Control {
     /// # Errors
     /// If the state cannot be written.
     pub fn accept_topology(&self, workers: &Workers) -> Result<Vec<Difference>, Error> {
-        let snapshot = self.check_by_history(workers, &[Probe::Topology], INVENTORY_TIMEOUT)?;
+        let snapshot =
+            self.check_by_history(workers, &[Probe::Topology], INVENTORY_TIMEOUT, None)?;
         let mut topology = snapshot.topology.as_deref().cloned();
         // Without the probe, the state file may not know yet what is absent.
         if !self.settings.probes.topology.enabled {
@@ -87,6 +88,19 @@ impl Control {
     /// If that would make more series than the settings allow, or the state cannot be written.
     pub fn import(&self, imports: &Imports) -> Result<Vec<BaselineEntry>, Error> {
         self.edit(Edit::Import(imports.series()))
+    }
+
+    /// Those of the series whose very runs have been imported before. [`Self::import`] leaves them out.
+    ///
+    /// # Errors
+    /// If the state cannot be read.
+    pub fn repeated_imports(&self, imports: &Imports) -> Result<Vec<String>, Error> {
+        let state = self.read_state()?;
+        let repeated = imports
+            .series()
+            .into_iter()
+            .filter(|series| state.has_imported(series));
+        Ok(repeated.map(|series| series.target).collect())
     }
 
     fn edit(&self, edit: Edit) -> Result<Vec<BaselineEntry>, Error> {
@@ -118,11 +132,16 @@ impl Control {
         if let Some(topology) = inventory {
             state.note_inventory(topology, &self.settings.rdma, Timestamp::now());
         }
+        let event = history::of_edit(&edit);
         let entries = state
             .edit(edit, Timestamp::now(), &self.settings)
             .map_err(Error::Refused)?;
         store.save(&state).map_err(Error::Storage)?;
         store.update_copy(&state);
+        if let Some(event) = event {
+            // The edit stands, whether or not the history has it.
+            let _ = self.dir.history().add_in_time(event);
+        }
         Ok(entries)
     }
 

@@ -1,5 +1,8 @@
 //! `check`: one verdict on the node, from the running monitor or from a temporary one.
 
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Control;
@@ -14,6 +17,10 @@ use crate::worker::Workers;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(8 * 60);
 /// How long an owner's check that has run out of time waits for the monitor's workers to end.
 const WORKER_EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+type Watcher<'a> = Option<&'a (dyn Fn(&Snapshot) + Sync)>;
 
 /// What [`Control::check`] is to do. By default it runs every enabled probe, for up to eight
 /// minutes.
@@ -53,9 +60,33 @@ impl Control {
     /// # Errors
     /// If a monitor is there and does not answer.
     pub fn check(&self, workers: &Workers, check: &Check) -> Result<Snapshot, Error> {
+        self.check_watched(workers, check, None)
+    }
+
+    /// As [`Self::check`], and meanwhile calls `watcher` about once a second with what is known so far.
+    ///
+    /// # Errors
+    /// As [`Self::check`].
+    pub fn check_with_progress(
+        &self,
+        workers: &Workers,
+        check: &Check,
+        watcher: impl Fn(&Snapshot) + Sync,
+    ) -> Result<Snapshot, Error> {
+        self.check_watched(workers, check, Some(&watcher))
+    }
+
+    fn check_watched(
+        &self,
+        workers: &Workers,
+        check: &Check,
+        watcher: Watcher,
+    ) -> Result<Snapshot, Error> {
         match &check.reference {
-            Some(reference) => self.check_against(workers, reference, &check.probes, check.timeout),
-            None => self.check_by_history(workers, &check.probes, check.timeout),
+            Some(reference) => {
+                self.check_against(workers, reference, &check.probes, check.timeout, watcher)
+            }
+            None => self.check_by_history(workers, &check.probes, check.timeout, watcher),
         }
     }
 
@@ -65,10 +96,12 @@ impl Control {
         workers: &Workers,
         probes: &[Probe],
         timeout: Duration,
+        watcher: Watcher,
     ) -> Result<Snapshot, Error> {
         let request = self.check_request(probes.to_vec(), timeout);
         let started = Instant::now();
-        if let Some(response) = self.ask_if_permitted(&request)? {
+        let look = || self.status().ok().flatten().map(Arc::new);
+        if let Some(response) = while_watching(watcher, look, || self.ask_if_permitted(&request))? {
             // At the deadline a worker may still be on the owner's GPUs, and the owner's job starts
             // next.
             if self.settings.guard.owner.is_some() && started.elapsed() >= timeout {
@@ -95,7 +128,7 @@ impl Control {
         let settings = self.settings.clone();
         let driver = Driver::on_request(workers.clone(), settings, state, storage, None)
             .map_err(Error::Resources)?;
-        self.check_with(&driver, request)
+        self.check_with(&driver, request, watcher)
     }
 
     /// Judges by another node's baselines and topology, without the running monitor.
@@ -105,6 +138,7 @@ impl Control {
         reference: &Reference,
         probes: &[Probe],
         timeout: Duration,
+        watcher: Watcher,
     ) -> Result<Snapshot, Error> {
         // The inventory says what the reference's devices are called here.
         let mut settings = self.settings.clone();
@@ -124,7 +158,8 @@ impl Control {
             Some(reference.clone()),
         )
         .map_err(Error::Resources)?;
-        let mut snapshot = self.check_with(&driver, self.check_request(probes, timeout))?;
+        let mut snapshot =
+            self.check_with(&driver, self.check_request(probes, timeout), watcher)?;
         // A node whose host is slow has not shown that it matches the reference.
         let mut causes = snapshot.findings.iter().map(|finding| finding.cause);
         let is_host_slow = causes.any(|cause| matches!(cause, Cause::SlowHost | Cause::HostBusy));
@@ -134,8 +169,18 @@ impl Control {
         Ok(snapshot)
     }
 
-    fn check_with(&self, driver: &Driver, request: Request) -> Result<Snapshot, Error> {
-        match driver.inbox().ask(request) {
+    fn check_with(
+        &self,
+        driver: &Driver,
+        request: Request,
+        watcher: Watcher,
+    ) -> Result<Snapshot, Error> {
+        let published = driver.published();
+        match while_watching(
+            watcher,
+            || Some(published.read()),
+            || driver.inbox().ask(request),
+        ) {
             Some(response) => self.expect_snapshot(response),
             None => Err(self.unexpected_response()),
         }
@@ -148,4 +193,29 @@ impl Control {
             owner: self.settings.guard.owner.clone(),
         })
     }
+}
+
+/// Runs `wait`. Meanwhile another thread shows the watcher what `look` gives.
+fn while_watching<T>(
+    watcher: Watcher,
+    look: impl Fn() -> Option<Arc<Snapshot>> + Send,
+    wait: impl FnOnce() -> T,
+) -> T {
+    let Some(watcher) = watcher else {
+        return wait();
+    };
+    let (stop, stopped) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        // Without the thread there is no progress to see, and the check goes on.
+        let _ = thread::Builder::new().spawn_scoped(scope, move || {
+            while stopped.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                if let Some(snapshot) = look() {
+                    watcher(&snapshot);
+                }
+            }
+        });
+        let result = wait();
+        drop(stop);
+        result
+    })
 }

@@ -3,6 +3,7 @@
 mod baselines;
 mod check;
 mod client;
+mod history;
 mod knem_watch;
 mod once;
 mod pause;
@@ -14,8 +15,9 @@ pub use knem_watch::{KnemUse, KnemWatch};
 pub use once::{doctor, inventory, run_probe};
 
 use crate::Error;
+use crate::hardware::gpu_driver;
 use crate::model::settings::Settings;
-use crate::model::{Finding, Snapshot, Timestamp};
+use crate::model::{Snapshot, Timestamp};
 use crate::monitor::inbox::Request;
 use crate::monitor::scheduler::{Mode, Now, ProbeScheduler};
 use crate::state::NodeState;
@@ -53,9 +55,15 @@ impl Control {
         }
     }
 
+    /// The GPUs' addresses in order of index, without a call to their driver.
+    #[doc(hidden)]
+    pub fn gpus_on_bus(&self) -> Vec<String> {
+        gpu_driver::on_bus(&self.settings).addresses
+    }
+
     /// What a monitor would find in the stored state, before it has run any probe. `None` if
     /// nothing is stored, or it cannot be read.
-    pub(crate) fn stored_findings(&self) -> Option<Vec<Finding>> {
+    pub fn stored_status(&self) -> Option<Snapshot> {
         let state = self.dir.read_or_fall_back().ok()?.state;
         if state == NodeState::default() {
             return None;
@@ -65,6 +73,6 @@ impl Control {
             uptime: Duration::ZERO,
             wall: Timestamp::now(),
         };
-        Some(scheduler.snapshot(now).findings)
+        Some(scheduler.snapshot(now))
     }
 }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::Control;
 use crate::Error;
-use crate::model::{Pause, Timestamp};
+
+use crate::model::{Pause, Timestamp, is_spelling_of};
 use crate::monitor::inbox::{Request, Response};
 use crate::store::{ListedLease, Moment, Purpose, StateDir, check_pause, timed_for};
 
@@ -69,6 +70,32 @@ impl Control {
         } else {
             Some(self.dir.path())
         }
+    }
+
+    /// Those of the pause's numbers and addresses that no GPU on the bus has, and how many GPUs there are.
+    ///
+    /// It asks no driver, so that a prolog stays quick, and so cannot tell a wrong UUID.
+    #[doc(hidden)]
+    pub fn absent_gpus<'a>(&self, pause: &'a Pause) -> (Vec<&'a str>, usize) {
+        if pause.gpus.is_empty() {
+            return (Vec::new(), 0);
+        }
+        let on_bus = self.gpus_on_bus();
+        let is_absent = |name: &&str| {
+            let name = name.to_ascii_lowercase();
+            match name.parse::<usize>() {
+                Ok(number) => number >= on_bus.len(),
+                Err(_) if name.contains('-') => false,
+                Err(_) => !on_bus.iter().any(|address| is_spelling_of(&name, address)),
+            }
+        };
+        let absent = pause
+            .gpus
+            .iter()
+            .map(String::as_str)
+            .filter(is_absent)
+            .collect();
+        (absent, on_bus.len())
     }
 
     /// Waits until no worker is in the pause's way. Returns false if one still is after `timeout`.

@@ -170,7 +170,7 @@ fn of_pcie_links(topology: &Topology) -> Vec<Anomaly> {
     found
 }
 
-pub(super) fn describe_downtrained(state: &LinkState) -> String {
+pub(crate) fn describe_downtrained(state: &LinkState) -> String {
     format!(
         "its PCIe link runs at {}, and both ends can do {}",
         state.link, state.capability

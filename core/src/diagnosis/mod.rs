@@ -9,7 +9,7 @@ pub(crate) mod advice;
 pub(crate) mod anomalies;
 mod fabric;
 pub(crate) mod failures;
-mod gpu_watch;
+pub(crate) mod gpu_watch;
 pub(crate) mod jobs;
 mod kernel_events;
 mod observed;

@@ -10,12 +10,14 @@ mod probe_set_up;
 mod rdma;
 mod remark;
 mod rocm;
+mod saved;
 mod version;
 
 use self::remark::Review;
 pub use self::remark::{Remark, Standing};
-use crate::diagnosis::{advice, anomalies};
-use crate::model::{Cause, Inventory, InventorySource, Level, Topology};
+pub use self::saved::review_saved;
+use crate::diagnosis::anomalies;
+use crate::model::{Cause, Inventory, InventorySource, Topology};
 
 pub(crate) fn review(inventory: &Inventory) -> Vec<Remark> {
     let topology = &inventory.topology;
@@ -57,14 +59,12 @@ fn review_anomalies(topology: &Topology, review: &mut Review) {
         if anomaly.cause == Cause::PersistenceOff {
             continue;
         }
-        let topic = anomaly.cause.code();
-        let found = format!("{}: {}", anomaly.device, anomaly.evidence);
-        let action = advice::action(anomaly.cause);
-        if anomaly.level == Level::Fault {
-            review.fault(topic, found, action);
-        } else {
-            review.warning(topic, found, action);
-        }
+        review.finding(
+            anomaly.cause,
+            anomaly.level,
+            &anomaly.device,
+            &anomaly.evidence,
+        );
     }
 }
 

@@ -8,6 +8,7 @@ use crate::model::{Cause, LinkLayer, PortInfo, Topology};
 
 const TOPIC: &str = "nccl_settings";
 const UNSET_IT: &str = "Unset it.";
+const CHANNEL_LIMITS: [&str; 2] = ["NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS"];
 /// Fewer channels than this do not fill the links.
 const MIN_CHANNELS: u32 = 16;
 /// The value of `NCCL_IB_GID_INDEX` that leaves the choice to NCCL.
@@ -41,7 +42,7 @@ pub(super) fn review(topology: &Topology, review: &mut Review) {
     for (name, value) in &settings {
         let setting = Setting { name, value };
         match setting.name {
-            "NCCL_MAX_CTAS" | "NCCL_MAX_NCHANNELS" => review_channel_limit(setting, review),
+            name if CHANNEL_LIMITS.contains(&name) => review_channel_limit(setting, review),
             "NCCL_SOCKET_IFNAME" => review_interfaces(setting, topology, review),
             "NCCL_IB_HCA" => review_adapters(setting, topology, review),
             "NCCL_IB_GID_INDEX" => review_gid_index(setting, topology, review),
@@ -53,6 +54,17 @@ pub(super) fn review(topology: &Topology, review: &mut Review) {
         let count = settings.len();
         let found = format!("{count} set; none names anything absent or turns a fast path off");
         review.ok(TOPIC, found);
+    }
+}
+
+/// A setting from a log, which does not show what paths the node has.
+pub(super) fn review_logged(name: &str, value: &str, review: &mut Review) {
+    let setting = Setting { name, value };
+    if CHANNEL_LIMITS.contains(&name) {
+        review_channel_limit(setting, review);
+    } else if let Some(path) = FastPath::turned_off_by(setting) {
+        let found = format!("{setting} turns off {path}");
+        review.warning(TOPIC, found, "Unset it, if the nodes have that path.");
     }
 }
 

@@ -4,6 +4,9 @@ use super::version::Version;
 use super::{Review, why_unread};
 use crate::model::{Cause, Fabric, Inventory, InventorySource, Topology};
 
+pub(super) const LOAD_THE_DRIVER: &str =
+    "Load the NVIDIA driver, with libraries of the same version.";
+
 pub(super) fn review(inventory: &Inventory, review: &mut Review) {
     review_driver(inventory, review);
     review_persistence(&inventory.topology, review);
@@ -18,7 +21,7 @@ fn review_driver(inventory: &Inventory, review: &mut Review) {
         review.fault(
             TOPIC,
             why_unread(inventory, InventorySource::Driver),
-            "Load the NVIDIA driver, with libraries of the same version.",
+            LOAD_THE_DRIVER,
         );
         return;
     };
@@ -26,7 +29,7 @@ fn review_driver(inventory: &Inventory, review: &mut Review) {
     review.ok(TOPIC, format!("{driver}, which runs CUDA up to {cuda}"));
 }
 
-fn review_persistence(topology: &Topology, review: &mut Review) {
+pub(super) fn review_persistence(topology: &Topology, review: &mut Review) {
     if topology.lacks_persistence() {
         review.warning_for(
             "persistence",
@@ -74,7 +77,7 @@ fn major(version: &str) -> Option<u32> {
     Version::parse(version).map(|version| version.major)
 }
 
-fn review_fabric_manager(topology: &Topology, review: &mut Review) {
+pub(super) fn review_fabric_manager(topology: &Topology, review: &mut Review) {
     const TOPIC: &str = "fabric_manager";
     const START_IT: &str = "Start nvidia-fabricmanager, of the driver's version.";
 

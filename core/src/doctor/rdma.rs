@@ -2,7 +2,7 @@
 
 use super::Review;
 use crate::diagnosis::rails;
-use crate::model::{Cause, Topology};
+use crate::model::{Cause, Level, Topology};
 
 const ADAPTERS: &str = "adapters";
 const GPUDIRECT: &str = "gpudirect";
@@ -13,12 +13,16 @@ pub(super) fn review(topology: &Topology, review: &mut Review) {
         return;
     }
     review_adapters(topology, review);
-    for (down, evidence) in rails::down(topology) {
-        let found = format!("{}:{}: {evidence}", down.nic.device(), down.port.port);
-        review.warning_for(Cause::PortDown.code(), found, Cause::PortDown);
-    }
+    review_ports_down(topology, review);
     if !topology.gpus.is_empty() {
         review_gpudirect(topology, review);
+    }
+}
+
+pub(super) fn review_ports_down(topology: &Topology, review: &mut Review) {
+    for (down, evidence) in rails::down(topology) {
+        let port = format!("{}:{}", down.nic.device(), down.port.port);
+        review.finding(Cause::PortDown, Level::Warning, &port, &evidence);
     }
 }
 

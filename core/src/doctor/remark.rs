@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::diagnosis::advice;
-use crate::model::{Cause, codes};
+use crate::model::{Cause, Level, codes};
 
 /// One line of the review.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +56,16 @@ impl Review {
     /// A warning with the action that a finding of this cause has.
     pub fn warning_for(&mut self, topic: &str, found: impl ToString, cause: Cause) {
         self.warning(topic, found, advice::action(cause));
+    }
+
+    /// A remark in the words of a finding, with its cause as the topic.
+    pub fn finding(&mut self, cause: Cause, level: Level, device: &str, evidence: &str) {
+        let found = format!("{device}: {evidence}");
+        match level {
+            Level::Fault => self.fault(cause.code(), found, advice::action(cause)),
+            Level::Info => self.ok(cause.code(), found),
+            _ => self.warning_for(cause.code(), found, cause),
+        }
     }
 
     pub fn fault(&mut self, topic: &str, found: impl ToString, action: &str) {

@@ -2,11 +2,58 @@
 
 use std::collections::BTreeSet;
 
+use super::patterns::{captures, patterns};
 use crate::model::Transport;
+
+patterns! {
+    /// The start of a message. The groups are the host and the level.
+    START = r"(?:([\w.-]+):\d+:\d+ +\[-?\d+\] +(?:[!-~]+ +){0,3}?)?NCCL (INFO|WARN) ";
+    /// The group is the version. At `NCCL_DEBUG=VERSION` it is the whole log.
+    VERSION = r"[NR]CCL version :? ?(\d+\.\d+\.\d+)";
+}
+
+/// One message of the log.
+pub(crate) struct Message<'a> {
+    /// Empty if the paste has lost it.
+    pub host: &'a str,
+    pub is_warning: bool,
+    pub text: &'a str,
+}
+
+/// The messages of one line. Threads and ranks share the log, so it can hold several.
+pub(crate) fn messages(line: &str) -> Vec<Message<'_>> {
+    if !line.contains("NCCL ") {
+        return Vec::new();
+    }
+    let starts: Vec<_> = START.captures_iter(line).collect();
+    let mut messages = Vec::new();
+    for (index, start) in starts.iter().enumerate() {
+        let end = starts
+            .get(index + 1)
+            .map_or(line.len(), |next| next.get_match().start());
+        messages.push(Message {
+            host: start.get(1).map_or("", |host| host.as_str()),
+            is_warning: &start[2] == "WARN",
+            text: line[start.get_match().end()..end].trim_end(),
+        });
+    }
+    messages
+}
+
+/// NCCL's version, if the line tells it.
+pub(crate) fn version(line: &str) -> Option<&str> {
+    Some(captures(&VERSION, line)?.get(1)?.as_str())
+}
+
+/// The name and value from `NCCL_IB_DISABLE set by environment to 1.`
+pub(crate) fn setting(message: &str) -> Option<(&str, &str)> {
+    let (name, value) = message.split_once(" set by environment to ")?;
+    Some((name, value.trim_end_matches('.')))
+}
 
 /// The transports that the log shows. Asking NCCL for a path does not prove that it was used; only its log does.
 pub(crate) fn transports(log: &str) -> Vec<Transport> {
-    // Threads share the file, so one line can hold several messages.
+    // A worker does this at each run, and has no time to compile the patterns of `messages`.
     let transports: BTreeSet<_> = log
         .lines()
         .flat_map(|line| line.split("NCCL INFO ").skip(1))
@@ -24,7 +71,7 @@ pub(crate) fn failed_multicast_bind(log: &str) -> Option<&str> {
 }
 
 /// From a message such as `Channel 00/0 : 0[0] -> 1[1] via P2P/IPC`.
-fn transport(message: &str) -> Option<Transport> {
+pub(crate) fn transport(message: &str) -> Option<Transport> {
     if message.starts_with("NVLS comm ") || message.starts_with("Connected NVLS tree") {
         return Some(Transport::Nvls);
     }

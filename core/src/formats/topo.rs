@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::topo_matrix::check_device_count;
-use super::{topo_amd, topo_matrix, topo_xml};
+use super::{saved, topo_amd, topo_matrix, topo_xml};
 use crate::model::{InvalidInput, Topology, text};
 use crate::topology::expected_path;
 
@@ -25,12 +25,12 @@ impl Topology {
     /// Reads our own JSON or a reference file, the output of `nvidia-smi topo -m`, `rocm-smi --showtopo` or
     /// `amd-smi topology`, or the topology XML of NCCL or RCCL.
     ///
-    /// Prompts, Markdown, escape codes and any kind of space around them are ignored.
+    /// Prompts, launchers' prefixes, Markdown, escape codes and any kind of space around them are ignored.
     ///
     /// # Errors
     /// A message that says what is wrong, and on which line.
     pub fn parse(pasted: &str) -> Result<Self, InvalidInput> {
-        let pasted = text::without_escape_codes(pasted);
+        let pasted = saved::only_section(&text::without_escape_codes(pasted))?;
         let Some(read) = READERS.iter().find_map(|reader| reader(&pasted)) else {
             return Err(InvalidInput(UNKNOWN_FORMAT.to_owned()));
         };
@@ -79,6 +79,36 @@ mod tests {
         <nic><net name="docker0"/></nic></cpu><cpu numaid="1"><!-- <pci> -->
         <pci busid="0000:92:00.0" class="0x030200"><gpu><nvlink target="0000:12:00.0" count="4" tclass="0x030200"/></gpu></pci>
         </cpu></system>"#;
+
+    #[test]
+    fn joined_cells_a_list_of_numa_nodes_and_a_prefix_change_nothing() {
+        let prefixed: String = MATRIX
+            .lines()
+            .map(|line| format!("[pod/a/b] {line}\n"))
+            .collect();
+        for pasted in [
+            MATRIX.replace("GPU1\tNIC0\tCPU", "GPU1NIC0CPU"),
+            MATRIX.replace("NV4\tPIX\t0-7", "NV4PIX0-7"),
+            MATRIX.replace("8-15\t1\t", "8-15\t1,19-25\t"),
+            prefixed,
+        ] {
+            assert_eq!(
+                Topology::parse(&pasted),
+                Topology::parse(MATRIX),
+                "{pasted}"
+            );
+        }
+    }
+
+    #[test]
+    fn xml_that_names_no_device_is_refused() {
+        let error = Topology::parse(r#"<system><cpu><pci busid="0000:00:10.0"/></cpu></system>"#)
+            .unwrap_err();
+        assert!(
+            error.to_string().contains("no <pci> element has the class"),
+            "{error}"
+        );
+    }
 
     #[test]
     fn a_matrix_gives_connections_affinities_and_names() {

@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use super::patterns::patterns;
 use crate::model::{GpuInfo, NicInfo, Topology, text};
 
 pub(super) const MAX_DEVICES: usize = 256;
 /// How many of a paste's matrices are tried.
 const MAX_MATRICES: usize = 8;
+
+patterns! {
+    /// What a cell of the header or of a row can hold.
+    CELL = r"(?:GPU|NIC|mlx5_|NV)\d+|PIX|PXB|PHB|NODE|SYS|SOC|CPU|X|\d[\d,-]*$";
+}
 
 pub(super) fn check_device_count(count: usize) -> Result<(), String> {
     if count > MAX_DEVICES {
@@ -33,7 +39,15 @@ pub(super) fn split_lines(pasted: &str) -> impl Iterator<Item = Line<'_>> {
 fn words(line: &str) -> Vec<&str> {
     line.split(|c: char| c.is_whitespace() || "|`*".contains(c))
         .filter(|word| !word.chars().all(|c| c == '>'))
+        .flat_map(split_joined)
         .collect()
+}
+
+/// A terminal drops the tab at its right edge, which joins two cells: `NIC11NIC12`, `NODESYS`.
+fn split_joined(word: &str) -> Vec<&str> {
+    let cells: Vec<_> = CELL.find_iter(word).map(|cell| cell.as_str()).collect();
+    let is_all_cells = cells.iter().map(|cell| cell.len()).sum::<usize>() == word.len();
+    if is_all_cells { cells } else { vec![word] }
 }
 
 /// `None` if no line looks like the matrix's first row.
@@ -181,7 +195,13 @@ impl Row<'_> {
         {
             return None;
         }
-        self.affinities.get(1)?.parse().ok()
+        // On Grace it is a list, with the CPU's node first and then those of the GPUs' memory.
+        self.affinities
+            .get(1)?
+            .split([',', '-'])
+            .next()?
+            .parse()
+            .ok()
     }
 }
 

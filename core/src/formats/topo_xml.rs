@@ -46,6 +46,12 @@ fn read(xml: &str) -> Result<Topology, String> {
             topology.nics.extend(nics(element));
         }
     }
+    if gpu_elements.is_empty() && topology.nics.is_empty() {
+        return Err(
+            "no <pci> element has the class of a GPU or an adapter, or a <gpu> or <nic> in it"
+                .to_owned(),
+        );
+    }
     check_device_count(gpu_elements.len() + topology.nics.len())?;
     gpu_elements.sort_by_key(|element| address(*element, "busid"));
     topology.gpus = gpu_elements.iter().copied().map(gpu).collect();

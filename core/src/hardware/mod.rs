@@ -3,6 +3,7 @@
 // The modules are the readers of all that. They change nothing and judge nothing.
 pub(crate) mod aer;
 pub(crate) mod amdgpu;
+mod chassis;
 pub(crate) mod gpu_driver;
 pub(crate) mod host_load;
 pub(crate) mod inventory;
@@ -17,6 +18,7 @@ pub(crate) mod rdma;
 pub(crate) mod survey;
 pub(crate) mod switches;
 
+pub use self::chassis::chassis;
 pub use crate::model::{
     AdapterKind, Difference, DriftKind, EventClass, EventSource, ExpectedPath, Fabric, Gid,
     GpuInfo, GpuLinks, Hop, Host, Iommu, KernelEvent, Knem, LinkLayer, LinkState, NicInfo, NvLink,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ProbeError, Reason, codes};
+use super::{Digest, ProbeError, Reason, codes};
 
 codes! {
     /// An operation among all ranks. The codes are nccl-tests' names.
@@ -67,6 +67,12 @@ pub struct Run {
     pub ranks: Option<u32>,
     /// On how many machines, where that is known.
     pub nodes: Option<u32>,
+    /// The machines that its log names, in order of name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+    /// The model of its GPUs, where its log names one for all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_model: Option<String>,
     /// Where it begins in its file.
     pub line: Option<u64>,
     /// `measured`, `wrong_data`, `crashed` or `unreadable`; for our own, any reason of a probe.
@@ -75,6 +81,9 @@ pub struct Run {
     pub detail: String,
     /// One for each size.
     pub rows: Vec<Row>,
+    /// A digest of what differs between two runs with equal results, such as process ids.
+    #[serde(skip)]
+    pub(crate) identity: u64,
 }
 
 impl Run {
@@ -85,11 +94,40 @@ impl Run {
             variant: Vec::new(),
             ranks: None,
             nodes: None,
+            hosts: Vec::new(),
+            gpu_model: None,
+            identity: 0,
             line,
             reason: Reason::Measured,
             detail: String::new(),
             rows: Vec::new(),
         }
+    }
+
+    /// Adds a line that tells this run from others. Spaces do not count, as a paste may change them.
+    pub(crate) fn add_to_identity(&mut self, line: &str) {
+        let mut digest = Digest::default();
+        digest.add_number(self.identity);
+        for word in line.split_whitespace() {
+            digest.add_text(word);
+        }
+        self.identity = digest.finish();
+    }
+
+    /// Equal for two copies of one run, however each was saved.
+    pub(crate) fn digest(&self) -> u64 {
+        let mut digest = Digest::default();
+        digest.add_number(self.identity);
+        digest.add_text(self.reason.code());
+        for host in &self.hosts {
+            digest.add_text(host);
+        }
+        for row in &self.rows {
+            digest.add_number(row.size_bytes);
+            digest.add_number(row.seconds.unwrap_or(0.0).to_bits());
+            digest.add_number(row.bandwidth_bytes_per_second.unwrap_or(0.0).to_bits());
+        }
+        digest.finish()
     }
 
     /// The first trouble is kept, unless wrong data follows, which outweighs any other.

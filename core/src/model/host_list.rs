@@ -7,7 +7,7 @@ const MAX_NAME_BYTES: usize = 300;
 /// Every host of the entries, in order. An IPv6 address is written in brackets, which then hold no range.
 ///
 /// The entries are joined first, since a variable's list is split at the commas within brackets too.
-pub(crate) fn expand(entries: &[String]) -> Result<Vec<String>, String> {
+pub fn expand(entries: &[String]) -> Result<Vec<String>, String> {
     let mut hosts = Vec::new();
     for pattern in split_outside_brackets(&entries.join(",")) {
         if pattern.len() > MAX_NAME_BYTES && !pattern.contains('[') {
@@ -84,7 +84,7 @@ fn expand_one(pattern: &str, room: usize) -> Result<Vec<String>, String> {
 }
 
 /// Takes `HOST[:PORT]` apart. The host may be empty, and an IPv6 address loses its brackets.
-pub(crate) fn split_port(address: &str) -> Result<(&str, Option<u16>), String> {
+pub fn split_port(address: &str) -> Result<(&str, Option<u16>), String> {
     if address.parse::<std::net::Ipv6Addr>().is_ok() {
         return Ok((address, None));
     }

@@ -188,23 +188,27 @@ impl KernelMessage {
 impl KernelEvent {
     /// The finding that an event of this kind can make.
     pub(crate) fn concern(&self) -> Option<Concern> {
-        let known = KERNEL_MESSAGES.iter().find(|known| {
-            known.source == self.source && known.code == self.code && known.class == self.class
-        });
-        if let Some(known) = known {
-            return known.concern;
-        }
-        // SXids state their own severity, and a stored event may be of another release's table.
-        let (cause, meaning) = match (self.source, self.class) {
-            (Xid | EventSource::Sxid | Amdgpu, Link) => (Cause::NvlinkErrors, "a link failed"),
-            (Aer, Link) => (Cause::PcieErrors, "an uncorrectable PCIe error"),
-            (Mlx5, Link | Device) => (Cause::AdapterError, "it had an error"),
-            _ => return None,
-        };
-        Some(Concern {
-            cause,
-            level: Level::Warning,
-            meaning,
-        })
+        concern_of(self.source, &self.code, self.class)
     }
+}
+
+pub(crate) fn concern_of(source: EventSource, code: &str, class: EventClass) -> Option<Concern> {
+    let known = KERNEL_MESSAGES
+        .iter()
+        .find(|known| known.source == source && known.code == code && known.class == class);
+    if let Some(known) = known {
+        return known.concern;
+    }
+    // SXids state their own severity, and a stored event may be of another release's table.
+    let (cause, meaning) = match (source, class) {
+        (Xid | EventSource::Sxid | Amdgpu, Link) => (Cause::NvlinkErrors, "a link failed"),
+        (Aer, Link) => (Cause::PcieErrors, "an uncorrectable PCIe error"),
+        (Mlx5, Link | Device) => (Cause::AdapterError, "it had an error"),
+        _ => return None,
+    };
+    Some(Concern {
+        cause,
+        level: Level::Warning,
+        meaning,
+    })
 }

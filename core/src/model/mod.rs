@@ -1,15 +1,17 @@
 //! Plain data that every other module speaks. Nothing here does I/O.
 
 mod benchmark;
+mod boards;
 mod cabling;
 mod codes;
 mod conditions;
 mod counters;
 mod difference;
+mod digest;
 mod fabric;
 pub(crate) mod fair_share;
 mod finding;
-pub(crate) mod host_list;
+pub mod host_list;
 mod invalid;
 mod job;
 mod job_report;
@@ -40,12 +42,14 @@ pub(crate) mod units;
 mod wire;
 
 pub use benchmark::{Collective, InPlace, Row, Run, Spread};
+pub(crate) use boards::{Board, Wiring};
 pub(crate) use cabling::{Cabling, SwitchQuery};
 pub(crate) use codes::codes;
 pub use conditions::{Conditions, GpuCondition, Throttle, Transport};
 pub use counters::{C2cLinks, FabricProblem};
 pub use counters::{EventClass, EventSource, GpuLinks, KernelEvent, PcieErrors, RasErrors};
 pub use difference::{Difference, DriftKind};
+pub(crate) use digest::Digest;
 pub use fabric::{Direction, FabricBandwidth, FabricPort, Locality};
 pub use finding::{Cause, Finding, Level};
 pub(crate) use finding::{NODE, RECENT};
@@ -58,7 +62,7 @@ pub use occupancy::{Allocation, Pause};
 pub(crate) use occupancy::{Newcomer, Occupancy};
 pub use outcome::{Outcome, Reason};
 pub use pci::{Hop, Iommu, LinkState, PciDevice, PcieLink};
-pub(crate) use pci::{PciPlace, card_of, is_address};
+pub(crate) use pci::{PciPlace, card_of, is_address, is_spelling_of};
 pub(crate) use plan::{Depth, Hardware, PlannedTarget, PortPath, Priority};
 pub use probe::{Measure, Probe};
 pub(crate) use probe_error::{ProbeError, VendorError};

@@ -46,6 +46,18 @@ impl Pause {
         Self::new(format!("{JOB_PREFIX}{id}"))
     }
 
+    /// What it holds, in words.
+    #[doc(hidden)]
+    pub fn scope(&self) -> String {
+        if self.maintenance {
+            "the node, for maintenance".to_owned()
+        } else if self.gpus.is_empty() {
+            "the node".to_owned()
+        } else {
+            format!("GPU {}", self.gpus.join(", "))
+        }
+    }
+
     /// The same, ending by itself this long from now.
     #[must_use]
     pub fn lasting(self, duration: Duration) -> Self {

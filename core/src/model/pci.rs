@@ -260,6 +260,13 @@ pub(crate) fn is_address(name: &str) -> bool {
         && function.len() == 1
 }
 
+/// Whether `name` stands for `address`. The domain may be left out, or have eight digits as NVIDIA's tools write it.
+pub(crate) fn is_spelling_of(name: &str, address: &str) -> bool {
+    name == address
+        || address.strip_prefix("0000:") == Some(name)
+        || name.strip_prefix("0000") == Some(address)
+}
+
 /// A PCI address without its function.
 pub(crate) fn card_of(address: &str) -> Option<String> {
     address.rsplit_once('.').map(|(card, _)| card.to_owned())

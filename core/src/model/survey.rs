@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Participant, PciPlace, ProbeError, RdmaPort, Reason, Vendor, text};
+use super::{Participant, PciPlace, ProbeError, RdmaPort, Reason, Vendor, is_spelling_of, text};
 
 const NO_VENDOR: &str = "none";
 
@@ -146,14 +146,7 @@ impl Gpu {
             return [self.index, self.minor, self.bus_order].contains(&Some(number));
         }
         let is_uuid = !name.is_empty() && name.eq_ignore_ascii_case(&self.uuid);
-        is_uuid || self.has_address(&name)
-    }
-
-    /// The domain may be left out, or have eight digits as NVIDIA's tools write it.
-    fn has_address(&self, address: &str) -> bool {
-        address == self.address
-            || self.address.strip_prefix("0000:") == Some(address)
-            || address.strip_prefix("0000") == Some(&self.address)
+        is_uuid || is_spelling_of(&name, &self.address)
     }
 }
 

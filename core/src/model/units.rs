@@ -18,7 +18,7 @@ pub(crate) const fn minutes(count: u64) -> Duration {
     seconds(60 * count)
 }
 
-const BYTES_PER_GIGABIT: f64 = 125e6;
+pub(crate) const BYTES_PER_GIGABIT: f64 = 125e6;
 
 /// A rate in bytes a second, as the Gb/s that ports are sold by.
 pub(crate) fn gigabits(bytes_per_second: f64) -> f64 {
@@ -37,6 +37,11 @@ impl Timestamp {
         Self(since_epoch.as_secs_f64())
     }
 
+    /// The moment so many seconds after the Unix epoch.
+    pub fn from_unix_seconds(seconds: f64) -> Self {
+        Self(seconds)
+    }
+
     /// Seconds since the Unix epoch.
     pub fn unix_seconds(self) -> f64 {
         self.0
@@ -45,6 +50,17 @@ impl Timestamp {
     /// The time between two moments, in either order, since a clock can be set back.
     pub fn distance(self, other: Self) -> Duration {
         Duration::try_from_secs_f64((self.0 - other.0).abs()).unwrap_or(Duration::MAX)
+    }
+}
+
+/// As `2026-03-01 14:05:09`, in UTC.
+impl std::fmt::Display for Timestamp {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        /// The end of the year 9999. A later time has no such spelling.
+        const LATEST: u64 = 253_402_300_799;
+        let time = SystemTime::UNIX_EPOCH + seconds((self.0 as u64).min(LATEST));
+        let spelt = humantime::format_rfc3339_seconds(time).to_string();
+        formatter.write_str(spelt.replace('T', " ").trim_end_matches('Z'))
     }
 }
 

@@ -11,6 +11,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use self::driver::RecentEvents;
 use self::driver::{Driver, Published};
 use crate::Error;
 use crate::fabric::PeerPort;
@@ -81,6 +82,11 @@ impl Monitor {
     /// Whether this monitor is still at work.
     pub fn liveness(&self) -> Liveness {
         Liveness(Arc::clone(self.driver.published()))
+    }
+
+    /// The latest of the node's history.
+    pub fn recent_events(&self) -> RecentEvents {
+        self.driver.recent_events.clone()
     }
 
     /// The metrics, to register with a [`prometheus::Registry`].

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::kit::context::WorkerContext;
 use super::kit::pattern::{POISON, Pattern};
+use super::kit::sweep::{Caller, Task, Timing};
 use super::kit::{gpu_setup, repeats};
 use super::spec::{Active, DataPath, Exports, ProbeSpec, Scope, Source, TargetSeries, Transfer};
 use crate::baseline::LinkFloor;
@@ -12,7 +13,7 @@ use crate::hardware::{inventory, pci};
 use crate::model::settings::Settings;
 use crate::model::units::{MIB, median};
 use crate::model::{
-    Depth, Hardware, LinkState, Measure, PlannedTarget, Probe, ProbeError, Reason, Sample,
+    Depth, Gpu, Hardware, LinkState, Measure, PlannedTarget, Probe, ProbeError, Reason, Sample,
     SiblingClass, Survey, Target, TargetReport,
 };
 use crate::sys::gpu::{Buffer, Device, Pinned};
@@ -63,38 +64,115 @@ fn plan(survey: &Survey, _: &Settings, _: Depth) -> Result<Vec<PlannedTarget>, P
     Ok(targets)
 }
 
-fn measure(context: &WorkerContext, target: &PlannedTarget) -> Result<TargetReport, ProbeError> {
-    let [gpu] = target.gpus() else {
-        return Err(Reason::WorkerBroken.because("pcie takes one GPU at a time"));
-    };
-    let sysfs = &context.settings.path.sysfs;
-    let is_remote = !pci::move_thread_near(sysfs, &gpu.address);
+/// One GPU, with a buffer at each end of its link.
+struct OpenGpu<'a> {
+    gpu: &'a Gpu,
+    device: Device,
+    buffer: Buffer,
+    host: Pinned,
+    /// Whether the host's buffer may be on another NUMA node than the GPU.
+    is_remote: bool,
+}
 
-    let words = context.settings.probes.pcie.size as usize / WORD;
-    let device = context.runtime()?.open(&gpu.address)?;
-    let buffer = device.allocate(words)?;
-    let mut host = device.allocate_pinned(words)?;
-    let pattern = Pattern::random();
-    pattern.fill(host.words());
-
-    let bandwidths = time_round_trip(&device, &mut host, buffer)?;
-    // The links are read within moments of the last copy, before they go back to sleep.
-    let mut links = match pci::describe(sysfs, &pci::directory(sysfs, &gpu.address)) {
-        Some(pci) => pci.links(),
-        None => Vec::new(),
-    };
-    let mut conditions = context.conditions(target.gpus());
-    let place = format!("after a round trip to GPU {}", gpu.address);
-    pattern.verify(host.words(), &place)?;
-
-    // Data that was faster than the link went another way: Grace's GPUs have PCIe only for show.
-    let fastest = bandwidths.upload.max(bandwidths.download);
-    if LinkState::slowest_rate(&links).is_some_and(|rate| fastest > rate) {
-        links.clear();
+impl<'a> OpenGpu<'a> {
+    fn open(
+        context: &WorkerContext,
+        target: &'a PlannedTarget,
+        bytes: u64,
+    ) -> Result<Self, ProbeError> {
+        let [gpu] = target.gpus() else {
+            return Err(Reason::WorkerBroken.because("pcie takes one GPU at a time"));
+        };
+        let is_remote = !pci::move_thread_near(&context.settings.path.sysfs, &gpu.address);
+        let words = bytes as usize / WORD;
+        let device = context.runtime()?.open(&gpu.address)?;
+        Ok(Self {
+            gpu,
+            buffer: device.allocate(words)?,
+            host: device.allocate_pinned(words)?,
+            device,
+            is_remote,
+        })
     }
 
-    let mut setup = gpu_setup(words * WORD, [gpu]);
-    setup.remote_memory = is_remote;
+    /// Times copies of the first `words` to the GPU and back, by `time`, which gives the seconds of one.
+    ///
+    /// Each destination is poisoned first, so the host's buffer ends as it began only if both directions worked.
+    fn round_trip(
+        &mut self,
+        words: usize,
+        time: impl Fn(&mut Copies) -> Result<f64, ProbeError>,
+    ) -> Result<Bandwidths, ProbeError> {
+        let buffer = self.buffer.part(0, words);
+        self.device.fill(buffer, POISON)?;
+        let upload_seconds = time(&mut |times| self.device.upload(&self.host, buffer, times))?;
+        self.host.words()[..words].fill(POISON);
+        let download_seconds =
+            time(&mut |times| self.device.download(buffer, &mut self.host, times))?;
+        let bytes = (words * WORD) as f64;
+        Ok(Bandwidths {
+            upload: bytes / upload_seconds,
+            download: bytes / download_seconds,
+        })
+    }
+
+    fn verify(&mut self, pattern: Pattern, words: usize) -> Result<(), ProbeError> {
+        let place = format!("after a round trip to GPU {}", self.gpu.address);
+        pattern.verify(&self.host.words()[..words], &place)
+    }
+
+    /// The links that the data took. Ask within moments of the last copy, before they go back to sleep.
+    fn links(&self, context: &WorkerContext, bandwidths: &Bandwidths) -> Vec<LinkState> {
+        let sysfs = &context.settings.path.sysfs;
+        let links = match pci::describe(sysfs, &pci::directory(sysfs, &self.gpu.address)) {
+            Some(pci) => pci.links(),
+            None => Vec::new(),
+        };
+        // Data that was faster than the link went another way: Grace's GPUs have PCIe only for show.
+        let fastest = bandwidths.upload.max(bandwidths.download);
+        if LinkState::slowest_rate(&links).is_some_and(|rate| fastest > rate) {
+            return Vec::new();
+        }
+        links
+    }
+
+    /// The rate that bounds a copy, where the links are all that is in its way.
+    fn link_rate(&self, context: &WorkerContext, links: &[LinkState]) -> Option<f64> {
+        // The links that a guest sees are not all that lies between it and the host's memory.
+        let is_guest = inventory::is_virtual_machine(&context.settings.path) == Some(true);
+        if self.is_remote || is_guest {
+            return None;
+        }
+        LinkState::slowest_rate(links)
+    }
+
+    fn remark(&self) -> String {
+        if self.is_remote {
+            "this process may not run on the GPU's own NUMA node".to_owned()
+        } else {
+            String::new()
+        }
+    }
+}
+
+/// Makes so many copies one way, and returns the seconds of all.
+type Copies<'a> = dyn FnMut(u32) -> Result<f64, ProbeError> + 'a;
+
+fn measure(context: &WorkerContext, target: &PlannedTarget) -> Result<TargetReport, ProbeError> {
+    let mut open = OpenGpu::open(context, target, context.settings.probes.pcie.size)?;
+    let words = open.buffer.words();
+    let pattern = Pattern::random();
+    pattern.fill(open.host.words());
+    let copies = warm_up(&open)?;
+    let bandwidths = open.round_trip(words, |copy| {
+        Ok(median_seconds(|| copy(copies))? / f64::from(copies))
+    })?;
+    let links = open.links(context, &bandwidths);
+    let mut conditions = context.conditions(target.gpus());
+    open.verify(pattern, words)?;
+
+    let mut setup = gpu_setup(words * WORD, [open.gpu]);
+    setup.remote_memory = open.is_remote;
     let mut samples = vec![
         Sample::new(
             Measure::HostToDeviceBandwidth,
@@ -103,24 +181,50 @@ fn measure(context: &WorkerContext, target: &PlannedTarget) -> Result<TargetRepo
         ),
         Sample::new(Measure::DeviceToHostBandwidth, bandwidths.download, setup),
     ];
-    // The links that a guest sees are not all that lies between it and the host's memory.
-    let is_guest = inventory::is_virtual_machine(&context.settings.path) == Some(true);
+    let link_rate = open.link_rate(context, &links);
     for sample in &mut samples {
-        if !is_remote && !is_guest {
-            sample.link_rate = LinkState::slowest_rate(&links);
-        }
+        sample.link_rate = link_rate;
         sample.sibling_class = Some(SiblingClass::GpuToHost {
-            model: gpu.model.clone(),
+            model: open.gpu.model.clone(),
             link_capability: least_capability(&links),
-            remote_memory: is_remote,
+            remote_memory: open.is_remote,
         });
     }
     conditions.pcie_links = links;
+
     let mut report = TargetReport::measured(&target.target, samples, conditions);
-    if is_remote {
-        report.detail = "this process may not run on the GPU's own NUMA node".to_owned();
-    }
+    report.detail = open.remark();
     Ok(report)
+}
+
+/// A worker's side of `bench pcie`.
+pub(super) fn sweep(
+    context: &WorkerContext,
+    task: &Task,
+    caller: &mut impl Caller,
+) -> Result<(), ProbeError> {
+    let mut open = OpenGpu::open(context, &task.planned, task.largest_bytes)?;
+    let pattern = Pattern::random();
+    pattern.fill(open.host.words());
+    warm_up(&open)?;
+    caller.serve(|step| {
+        let words = step.size_bytes as usize / WORD;
+        let bandwidths = open.round_trip(words, |copy| {
+            copy(step.warmups.max(1))?;
+            Ok(copy(step.iterations)? / f64::from(step.iterations))
+        })?;
+        let link_rate = open.link_rate(context, &open.links(context, &bandwidths));
+        open.verify(pattern, words)?;
+        let timing = |means, bandwidth: f64| Timing {
+            link_rate,
+            remark: open.remark(),
+            ..Timing::of(means, step.size_bytes as f64 / bandwidth)
+        };
+        Ok(vec![
+            timing("host_to_device", bandwidths.upload),
+            timing("device_to_host", bandwidths.download),
+        ])
+    })
 }
 
 /// In bytes a second.
@@ -129,28 +233,12 @@ struct Bandwidths {
     download: f64,
 }
 
-/// Times copies of `host` to `buffer` and back. Each destination is poisoned first, so `host` ends
-/// as it began only if both directions worked.
-fn time_round_trip(
-    device: &Device,
-    host: &mut Pinned,
-    buffer: Buffer,
-) -> Result<Bandwidths, ProbeError> {
-    let cold_seconds = device.upload(host, buffer, 1)?;
-    let warm_ups = repeats(cold_seconds, WARM_UP_SECONDS, WARM_UP_COPIES);
-    let warm_seconds = device.upload(host, buffer, warm_ups)? / f64::from(warm_ups);
-    let copies = repeats(warm_seconds, BATCH_SECONDS, BATCH_COPIES);
-
-    device.fill(buffer, POISON)?;
-    let upload_seconds = median_seconds(|| device.upload(host, buffer, copies))?;
-    host.words().fill(POISON);
-    let download_seconds = median_seconds(|| device.download(buffer, host, copies))?;
-
-    let batch_bytes = (buffer.words() * WORD) as f64 * f64::from(copies);
-    Ok(Bandwidths {
-        upload: batch_bytes / upload_seconds,
-        download: batch_bytes / download_seconds,
-    })
+/// Wakes the link up, and returns how many copies make a batch.
+fn warm_up(open: &OpenGpu) -> Result<u32, ProbeError> {
+    let upload = |times| open.device.upload(&open.host, open.buffer, times);
+    let warm_ups = repeats(upload(1)?, WARM_UP_SECONDS, WARM_UP_COPIES);
+    let warm_seconds = upload(warm_ups)? / f64::from(warm_ups);
+    Ok(repeats(warm_seconds, BATCH_SECONDS, BATCH_COPIES))
 }
 
 fn median_seconds(mut batch: impl FnMut() -> Result<f64, ProbeError>) -> Result<f64, ProbeError> {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use super::kit::context::WorkerContext;
 use super::kit::pattern::{POISON, Pattern};
 use super::kit::staging::Staging;
+use super::kit::sweep::{Caller, Task, Timing};
 use super::kit::{gpu_setup, repeats};
 use super::spec::{Active, DataPath, Exports, ProbeSpec, Scope, Source, TargetSeries, Transfer};
 use crate::model::settings::Settings;
@@ -91,7 +92,11 @@ impl OpenGpus {
         if let Some(open) = self.0.get(&gpu.address) {
             return Ok(open.clone());
         }
-        let open = Rc::new(OpenGpu::open(context, gpu)?);
+        let open = Rc::new(OpenGpu::open(
+            context,
+            gpu,
+            context.settings.probes.peer_copy.size,
+        )?);
         self.0.insert(gpu.address.clone(), open.clone());
         Ok(open)
     }
@@ -109,8 +114,8 @@ struct OpenGpu {
 }
 
 impl OpenGpu {
-    fn open(context: &WorkerContext, gpu: &Gpu) -> Result<Self, ProbeError> {
-        let words = context.settings.probes.peer_copy.size as usize / WORD;
+    fn open(context: &WorkerContext, gpu: &Gpu, bytes: u64) -> Result<Self, ProbeError> {
+        let words = bytes as usize / WORD;
         let device = context.runtime()?.open(&gpu.address)?;
         let staging = Staging::new(&device, words)?;
         let pattern = Pattern::random();
@@ -126,11 +131,56 @@ impl OpenGpu {
         })
     }
 
-    /// Copies this GPU's source to the other's destination, and returns the seconds of all copies.
-    fn copy_to(&self, other: &Self, times: u32) -> Result<f64, ProbeError> {
-        self.device
-            .copy_to_peer(self.source, &other.device, other.destination, times)
+    /// Copies the first `words` of this GPU's source to the other's destination, and returns the seconds of one copy.
+    fn copy_to(&self, other: &Self, words: usize, times: u32) -> Result<f64, ProbeError> {
+        let source = self.source.part(0, words);
+        let seconds = self
+            .device
+            .copy_to_peer(source, &other.device, other.destination, times)?;
+        Ok(seconds / f64::from(times))
     }
+
+    fn poison_destination(&self, words: usize) -> Result<(), ProbeError> {
+        self.device
+            .fill_and_wait(self.destination.part(0, words), POISON)
+    }
+
+    /// Fails unless the first `words` of its destination are those of the other's source.
+    fn verify_copy_from(&self, other: &Self, words: usize) -> Result<(), ProbeError> {
+        let pattern = other.pattern;
+        let copied = self.destination.part(0, words);
+        self.staging
+            .verify(&self.device, self.info.device(), copied, |position| {
+                pattern.word(position)
+            })
+    }
+}
+
+fn ends(target: &PlannedTarget) -> Result<(&Gpu, &Gpu), ProbeError> {
+    match target.gpus() {
+        [from, to] => Ok((from, to)),
+        _ => Err(Reason::WorkerBroken.because("peer_copy takes two GPUs")),
+    }
+}
+
+/// A worker's side of `bench peer_copy`.
+pub(super) fn sweep(
+    context: &WorkerContext,
+    task: &Task,
+    caller: &mut impl Caller,
+) -> Result<(), ProbeError> {
+    let (from_gpu, to_gpu) = ends(&task.planned)?;
+    let from = OpenGpu::open(context, from_gpu, task.largest_bytes)?;
+    let to = OpenGpu::open(context, to_gpu, task.largest_bytes)?;
+    from.device.enable_peer_access(&to.device)?;
+    caller.serve(|step| {
+        let words = step.size_bytes as usize / WORD;
+        from.copy_to(&to, words, step.warmups.max(1))?;
+        to.poison_destination(words)?;
+        let seconds = from.copy_to(&to, words, step.iterations)?;
+        to.verify_copy_from(&from, words)?;
+        Ok(vec![Timing::of("copy", seconds)])
+    })
 }
 
 fn measure(
@@ -139,28 +189,24 @@ fn measure(
     target: &PlannedTarget,
 ) -> Result<TargetReport, ProbeError> {
     let gpus = target.gpus();
-    let [from_gpu, to_gpu] = gpus else {
-        return Err(Reason::WorkerBroken.because("peer_copy takes two GPUs"));
-    };
+    let (from_gpu, to_gpu) = ends(target)?;
     let from = open_gpus.get_or_open(context, from_gpu)?;
     let to = open_gpus.get_or_open(context, to_gpu)?;
     // Without peer access the driver copies through the host, as it would for a job.
     from.device.enable_peer_access(&to.device)?;
 
     // The first copy warms the path up, and the second shows how many fit in the time.
-    from.copy_to(&to, 1)?;
-    let estimate = from.copy_to(&to, 1)?;
+    let words = from.source.words();
+    from.copy_to(&to, words, 1)?;
+    let estimate = from.copy_to(&to, words, 1)?;
     let copies = repeats(estimate, TIMED_SECONDS, TIMED_COPIES);
-    to.device.fill_and_wait(to.destination, POISON)?;
-    let seconds = from.copy_to(&to, copies)?;
+    to.poison_destination(words)?;
+    let seconds = from.copy_to(&to, words, copies)?;
     let conditions = context.conditions(gpus);
-    let pattern = from.pattern;
-    let expected = |position| pattern.word(position);
-    to.staging
-        .verify(&to.device, &to_gpu.address, to.destination, expected)?;
+    to.verify_copy_from(&from, words)?;
 
-    let bytes = from.source.words() * WORD;
-    let bandwidth = bytes as f64 * f64::from(copies) / seconds;
+    let bytes = words * WORD;
+    let bandwidth = bytes as f64 / seconds;
     let mut sample = Sample::new(Measure::Bandwidth, bandwidth, gpu_setup(bytes, gpus));
     if let Some(connection) = gpu_connection(&from.info, &to.info) {
         sample.sibling_class = Some(SiblingClass::GpuPair {

@@ -6,7 +6,7 @@ use super::kit::collective;
 use super::kit::context::WorkerContext;
 use super::kit::sweep::{Caller, Task, Transfer};
 use super::spec::{Measurer, Observer};
-use super::{host_copy, rdma_loopback};
+use super::{host_copy, nvshmem, pcie, peer_copy, rdma_loopback};
 use crate::model::settings::Settings;
 use crate::model::{
     Conditions, Depth, PlannedTarget, Probe, ProbeError, ProbeReport, Reason, Survey, Target,
@@ -86,6 +86,9 @@ pub(crate) fn sweep(
             caller.serve(|step| rdma_loopback::sweep(context, planned, step, task.priority))
         }
         Transfer::Copy => caller.serve(|step| host_copy::sweep(context, planned, step)),
+        Transfer::Pcie => pcie::sweep(context, task, caller),
+        Transfer::PeerCopy => peer_copy::sweep(context, task, caller),
+        Transfer::Nvshmem => nvshmem::sweep(context, task, caller),
     }
 }
 

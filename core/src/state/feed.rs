@@ -8,6 +8,9 @@ use crate::model::settings::Settings;
 use crate::model::{Probe, Timestamp};
 use crate::probes::import::{self, Imported, KnownSeries};
 
+/// How many of its latest logs a series knows again.
+const LOGS_KEPT: usize = 100;
+
 impl NodeState {
     /// Forgets the fed targets that have had no report for too long.
     pub fn expire_fed_targets(&mut self, now: Timestamp, settings: &Settings) {
@@ -18,7 +21,27 @@ impl NodeState {
         }
     }
 
-    /// Records one import. If it is refused, no series has changed.
+    /// Whether these very runs have been imported before.
+    pub fn has_imported(&self, series: &Imported) -> bool {
+        let Some(digest) = series.digest else {
+            return false;
+        };
+        let mut records = self.targets(Probe::Import);
+        records.any(|(_, record)| record.imported_logs.contains(&digest))
+    }
+
+    fn remember_log(&mut self, series: &Imported) {
+        let Some(digest) = series.digest else { return };
+        for (target, record) in self.records.of_mut(Probe::Import).iter_mut() {
+            if series.is_of(target) {
+                record.imported_logs.push(digest);
+                let excess = record.imported_logs.len().saturating_sub(LOGS_KEPT);
+                record.imported_logs.drain(..excess);
+            }
+        }
+    }
+
+    /// Records one import, without the series that it repeats. If it is refused, no series has changed.
     pub(super) fn import(
         &mut self,
         imported: &[Imported],
@@ -26,6 +49,11 @@ impl NodeState {
         settings: &Settings,
     ) -> Result<(), String> {
         self.expire_fed_targets(at, settings);
+        let mut imported = imported.to_vec();
+        imported.retain(|series| !self.has_imported(series));
+        if imported.is_empty() {
+            return Ok(());
+        }
         let known = self.targets(Probe::Import).map(|(target, record)| {
             let series = KnownSeries {
                 has_samples: record.has_samples(),
@@ -33,8 +61,11 @@ impl NodeState {
             };
             (target.clone(), series)
         });
-        let report = import::report(imported, known.collect(), &settings.baseline)?;
+        let report = import::report(&imported, known.collect(), &settings.baseline)?;
         self.record(&report, at, settings);
+        for series in &imported {
+            self.remember_log(series);
+        }
         Ok(())
     }
 }

@@ -24,9 +24,9 @@ pub(super) struct Format {
 pub(super) type Migration = fn(&mut serde_json::Value) -> Result<(), String>;
 
 #[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    version: u64,
-    state: T,
+pub(super) struct Envelope<T> {
+    pub version: u64,
+    pub state: T,
 }
 
 /// The part of an envelope that every version has.

@@ -4,6 +4,7 @@
 
 mod file;
 mod format_1;
+mod history;
 mod leases;
 mod lock;
 mod pauses;
@@ -15,6 +16,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::history::{HistoryFiles, Log};
 pub(crate) use self::leases::{Lease, ListedLease, Purpose};
 pub(crate) use self::lock::Lock;
 pub(crate) use self::pauses::{MAX_PAUSES, Moment, check_pause};

@@ -4,6 +4,7 @@ mod child;
 mod exit;
 mod interrupt;
 mod kill_grace;
+mod log_relay;
 mod output;
 mod protocol;
 mod session;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use interrupt::Interrupt;
+pub(crate) use log_relay::LogSink;
 pub(crate) use session::Session;
 pub(crate) use turn::{TurnTask, TurnWorker};
 
@@ -49,6 +51,8 @@ pub struct Workers {
     program: PathBuf,
     kill_grace: kill_grace::KillGrace,
     pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
+    /// Who wants NCCL's log of a benchmark.
+    pub(crate) log_sink: Option<LogSink>,
 }
 
 impl Workers {
@@ -60,6 +64,7 @@ impl Workers {
             program: program.into(),
             kill_grace: kill_grace::KillGrace::default(),
             scheduler: None,
+            log_sink: None,
         }
     }
 

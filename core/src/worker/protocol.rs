@@ -49,6 +49,8 @@ pub(super) enum Work {
     Sweep {
         task: Box<Task>,
         watched: Vec<String>,
+        /// If so, the worker first says `AwaitsLog`, and is given the file for NCCL's log.
+        shares_log: bool,
     },
     /// Each order is `Answered`.
     Turn { part: Part, watched: Vec<String> },
@@ -60,6 +62,7 @@ pub(super) enum Message {
     Surveyed(Survey),
     Telemetry(Telemetry),
     Measured(TargetReport),
+    AwaitsLog,
     GpuSetup(GpuSetup),
     Stepped(Vec<Timing>),
     Rail(RailAnswer),

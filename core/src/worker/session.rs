@@ -1,7 +1,9 @@
 //! A worker that stays for a whole sweep, and is told each step.
 
+use std::os::fd::AsFd;
 use std::time::Duration;
 
+use super::log_relay::LogRelay;
 use super::protocol::{Message, Work, job_arrived, unexpected_answer};
 use super::stuck::Activity;
 use super::supervisor::Worker;
@@ -19,6 +21,7 @@ pub(crate) struct Session<'a> {
     worker: Worker<'a>,
     /// How long each answer may take.
     timeout: Duration,
+    log: Option<LogRelay>,
 }
 
 impl Workers {
@@ -30,10 +33,17 @@ impl Workers {
         lease: Option<Lease>,
         interrupt: &'a Interrupt,
     ) -> Result<Session<'a>, ProbeError> {
+        let log = self.log_sink.clone().map(LogRelay::start).transpose();
+        let log = log.map_err(ProbeError::system("pass on the log"))?;
         let mut worker =
             Worker::start(&self.program, Activity::of(&task.planned), lease, interrupt)?;
         worker.kill_grace = self.kill_grace.duration();
-        Ok(Session { worker, timeout })
+        worker.gpu_peers = task.transfer.probe().spec().gpu_peers();
+        Ok(Session {
+            worker,
+            timeout,
+            log,
+        })
     }
 }
 
@@ -46,8 +56,20 @@ impl Session<'_> {
         watched: Vec<String>,
     ) -> Result<(), ProbeError> {
         let task = Box::new(task);
-        let work = Work::Sweep { task, watched };
-        self.worker.assign(settings, work, self.timeout)
+        let shares_log = self.log.is_some();
+        let work = Work::Sweep {
+            task,
+            watched,
+            shares_log,
+        };
+        self.worker.assign(settings, work, self.timeout)?;
+        if shares_log && !matches!(self.answer()?, Message::AwaitsLog) {
+            return Err(unexpected_answer());
+        }
+        match &self.log {
+            Some(log) => self.worker.send_descriptor(log.file.as_fd()),
+            None => Ok(()),
+        }
     }
 
     /// Waits until the worker of a collective has opened its GPUs.

@@ -152,6 +152,12 @@ impl<'a> Worker<'a> {
         self.channel.send(assignment)
     }
 
+    /// The worker must be waiting for it: a read of messages would lose the descriptor.
+    pub fn send_descriptor(&self, descriptor: std::os::fd::BorrowedFd) -> Result<(), ProbeError> {
+        let sent = self.channel.send_descriptor(descriptor);
+        sent.map_err(ProbeError::system("talk to the worker"))
+    }
+
     /// Sends a message to a worker that has its assignment.
     pub fn send(&self, message: &impl Serialize) -> Result<(), ProbeError> {
         match self.channel.send(message) {

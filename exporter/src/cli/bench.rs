@@ -7,6 +7,7 @@ use clap::{Args, Subcommand};
 use linkpulse_core::bench::{Gpus, Network, Preset};
 use linkpulse_core::settings::{parse_duration, parse_size};
 
+use super::nccl_tests::IgnoredFlags;
 use super::{Output, one_of};
 
 #[derive(Subcommand)]
@@ -30,6 +31,13 @@ pub enum Bench {
     Rdma(OnPorts),
     /// Copies between two processes by knem, CMA and shared memory
     Copy(OnHost),
+    /// Copies between the host and each GPU
+    Pcie(OnOwnGpus),
+    /// Copies from each GPU to the next
+    #[command(name = "peer_copy", alias = "peer-copy")]
+    PeerCopy(OnGpuPairs),
+    /// NVSHMEM puts from every GPU to the next, all at once
+    Nvshmem(OnOwnGpus),
 }
 
 impl Bench {
@@ -40,20 +48,23 @@ impl Bench {
             | Self::Allgather(flags)
             | Self::Reducescatter(flags)
             | Self::Alltoall(flags)
-            | Self::Sendrecv(flags) => &flags.sweep,
+            | Self::Sendrecv(flags) => &flags.on_gpus.sweep,
             Self::Rdma(flags) => &flags.on_host.sweep,
             Self::Copy(flags) => &flags.sweep,
+            Self::Pcie(flags) | Self::Nvshmem(flags) => &flags.sweep,
+            Self::PeerCopy(flags) => &flags.on_gpus.sweep,
         }
     }
 
-    pub fn is_env_only(&self) -> bool {
+    /// The flags of a collective.
+    pub fn collective(&self) -> Option<&OnGpus> {
         match self {
             Self::Allreduce(flags)
             | Self::Allgather(flags)
             | Self::Reducescatter(flags)
             | Self::Alltoall(flags)
-            | Self::Sendrecv(flags) => flags.env_only,
-            Self::Rdma(_) | Self::Copy(_) => false,
+            | Self::Sendrecv(flags) => Some(flags),
+            _ => None,
         }
     }
 }
@@ -63,14 +74,14 @@ pub struct Sweep {
     /// The first size [default: 8]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = parse_size)]
     pub minbytes: Option<u64>,
-    /// The last size [default: 1G for a collective, else 16M]
+    /// The last size [default: 1G for a collective, 256M for other transfers of GPUs, else 16M]
     #[arg(short = 'e', long, value_name = "SIZE", value_parser = parse_size)]
     pub maxbytes: Option<u64>,
-    /// From one size to the next
-    #[arg(short = 'f', long, value_name = "FACTOR", default_value_t = 2)]
-    pub stepfactor: u64,
-    /// An increment, in place of the factor
-    #[arg(short = 'i', long, value_name = "SIZE", value_parser = parse_size, conflicts_with = "stepfactor")]
+    /// From one size to the next [default: 2]
+    #[arg(short = 'f', long, value_name = "FACTOR")]
+    pub stepfactor: Option<u64>,
+    /// An increment, which counts unless a factor above 1 is given
+    #[arg(short = 'i', long, value_name = "SIZE", value_parser = parse_size)]
     pub stepbytes: Option<u64>,
     /// Only this size
     #[arg(long, value_parser = parse_size, conflicts_with_all = ["minbytes", "maxbytes", "stepfactor", "stepbytes"])]
@@ -143,15 +154,39 @@ pub struct OnPorts {
 }
 
 #[derive(Args)]
-pub struct OnGpus {
+pub struct OnOwnGpus {
     #[command(flatten)]
     pub sweep: Sweep,
+    /// all, a count, or a list of indexes, UUIDs or PCI addresses. `3,` is GPU 3 alone
+    #[arg(short = 'g', long, alias = "ngpus", value_name = "all|COUNT|LIST", default_value = "all", value_parser = parse_gpus)]
+    pub gpus: Gpus,
+}
+
+#[derive(Args)]
+pub struct OnGpuPairs {
+    #[command(flatten)]
+    pub on_gpus: OnOwnGpus,
+    /// From each GPU to each other
+    #[arg(long)]
+    pub all_pairs: bool,
+}
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct OnGpus {
+    #[command(flatten)]
+    pub on_gpus: OnOwnGpus,
+    /// nccl-tests' threads, which multiply the count of GPUs
+    #[arg(short = 't', long, hide = true)]
+    pub nthreads: Option<usize>,
+    /// nccl-tests' timeout in seconds, where 0 is none
+    #[arg(short = 'T', hide = true)]
+    pub timeout_seconds: Option<u64>,
+    #[command(flatten)]
+    pub ignored: IgnoredFlags,
     /// Run --size for this long, and give the minimum, mean, p50, p99 and maximum
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "size", conflicts_with = "iters")]
     pub time: Option<Duration>,
-    /// all, a count, or a list of indexes, UUIDs or PCI addresses. `3,` is GPU 3 alone
-    #[arg(short = 'g', long, value_name = "all|COUNT|LIST", default_value = "all", value_parser = parse_gpus)]
-    pub gpus: Gpus,
     /// Force a path, and check in NCCL's log that it was taken
     #[arg(long, default_value = "auto", value_parser = one_of(Network::ALL, Network::code))]
     pub network: Network,

@@ -1,6 +1,14 @@
 //! The command line. The doc comments on its types and fields are the text of `--help`.
 
+mod baseline;
 pub mod bench;
+mod examples;
+mod fleet;
+mod history;
+mod nccl_tests;
+#[cfg(feature = "kubernetes")]
+mod quarantine;
+mod settings;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -9,7 +17,14 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use linkpulse_core::settings::parse_duration;
-use linkpulse_core::{InvalidInput, Measure, Probe};
+use linkpulse_core::{InvalidInput, Probe};
+
+pub use self::baseline::{Baseline, Series};
+pub use self::fleet::{Credentials, Fleet};
+pub use self::history::{History, Report};
+#[cfg(feature = "kubernetes")]
+pub use self::quarantine::{Mark, Quarantine};
+pub use self::settings::SettingFlags;
 
 const DEFAULT_PAUSE: &str = "manual";
 
@@ -20,7 +35,8 @@ pub fn is_standard_stream(path: &Path) -> bool {
 
 /// Probes a GPU node's interconnect, and tells you when it is slower than it used to be.
 #[derive(Parser)]
-#[command(name = "linkpulse", version, max_term_width = 110)]
+#[command(name = "linkpulse", version, max_term_width = 100)]
+#[command(after_help = examples::MORE, after_long_help = examples::ALL)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -28,20 +44,41 @@ pub struct Cli {
     pub flags: SettingFlags,
 }
 
+impl Cli {
+    /// Reads the command line, and exits if it is wrong.
+    pub fn read() -> Self {
+        Self::parse_from(nccl_tests::without_program_path(
+            std::env::args_os().collect(),
+        ))
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the exporter (the default)
     Serve,
     /// Probe once and judge. Exits 0 if healthy, 1 on a problem, 2 if it cannot tell
+    #[command(after_long_help = examples::CHECK)]
     Check(Check),
     /// Show the running exporter's view. Exits as `check` does
-    Status(Output),
+    #[command(after_long_help = examples::STATUS)]
+    Status(VerdictOutput),
+    /// Show what has happened on this node, with the exporter running or not
+    #[command(after_long_help = examples::HISTORY)]
+    History(History),
+    /// Print a ticket for a vendor, in Markdown
+    #[command(after_long_help = examples::REPORT)]
+    Report(Report),
+    /// List many nodes, worst first, and compare those of one class. Exits 1 on a problem or an outlier, else 2 if a node is unknown
+    #[command(after_long_help = examples::FLEET)]
+    Fleet(Fleet),
     /// Show running and recent jobs, with what their own collectives get
     Jobs(Output),
     /// Show, pin or forget baselines, with the exporter running or not
-    #[command(subcommand)]
+    #[command(subcommand, after_long_help = examples::BASELINE)]
     Baseline(Baseline),
     /// Keep probes off the GPUs, with the exporter running or not. Exits 0 once they are free, 1 if not in time
+    #[command(after_long_help = examples::PAUSE)]
     Pause(Pause),
     /// End a pause
     Resume {
@@ -53,6 +90,7 @@ pub enum Command {
         all: bool,
     },
     /// Show how GPUs and adapters are connected
+    #[command(after_long_help = examples::TOPO)]
     Topo {
         /// Read our JSON, NCCL's XML, or a saved `nvidia-smi topo -m`, `rocm-smi --showtopo` or `amd-smi topology`; `-` is standard input
         #[arg(long, value_name = "FILE")]
@@ -63,11 +101,19 @@ pub enum Command {
         action: Option<Topo>,
     },
     /// Review whether this node is set up for fast collectives. Exits 1 if it finds a fault
-    Doctor(Output),
+    #[command(after_long_help = examples::DOCTOR)]
+    Doctor {
+        /// Review a saved dmesg, NCCL debug log, `ibstat`, `nvidia-smi -q` or `nvidia-smi nvlink -s`; `-` is standard input
+        #[arg(long, value_name = "FILE", num_args = 1..)]
+        from: Vec<PathBuf>,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Sweep over sizes, verified. Exits 0 if all is well, 1 on a problem, 2 if refused or it cannot tell
-    #[command(subcommand)]
+    #[command(subcommand, after_long_help = examples::BENCH)]
     Bench(Box<bench::Bench>),
-    /// Judge a benchmark's log against its own history. Exits 1 on a failed run or a confirmed drop, 2 if unreadable
+    /// Judge benchmarks' logs. Exits 1 on a failed run, a slow host or a confirmed drop, 2 if unreadable
+    #[command(after_long_help = examples::IMPORT)]
     Import(Import),
     /// Run an MPI command and say whether knem carried any of it. Exits 0 if so, 1 if not, 2 if it cannot tell
     Knem {
@@ -119,40 +165,6 @@ pub enum SlurmHook {
     HealthCheck,
 }
 
-#[cfg(feature = "kubernetes")]
-#[derive(Args)]
-pub struct Quarantine {
-    /// The ConfigMap, in this pod's namespace, that lists the tainted nodes
-    #[arg(long, value_name = "NAME", required_unless_present = "remove")]
-    pub ledger: Option<String>,
-    /// Only nodes with these labels
-    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
-    pub selector: Vec<(String, String)>,
-    /// The most that is tainted, as a share of the nodes that report a condition; rounded up
-    #[arg(long, value_name = "SHARE", default_value_t)]
-    pub max_tainted: crate::cap::Cap,
-    /// Taint nothing, and only say which nodes would be
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Take these off the nodes, and exit
-    #[arg(long, value_name = "WHAT", value_delimiter = ',', conflicts_with_all = ["ledger", "dry_run"])]
-    pub remove: Vec<Mark>,
-}
-
-/// What linkpulse leaves on a Node.
-#[cfg(feature = "kubernetes")]
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Mark {
-    Taints,
-    Conditions,
-}
-
-#[cfg(feature = "kubernetes")]
-fn parse_label(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
 #[derive(Subcommand)]
 pub enum Topo {
     /// Take the node as it is now for how it should be
@@ -176,6 +188,20 @@ pub struct Output {
     pub json: bool,
 }
 
+/// How much to say of a verdict.
+#[derive(Args)]
+pub struct VerdictOutput {
+    /// Print JSON instead of text
+    #[arg(long)]
+    pub json: bool,
+    /// Print every reading, target and port
+    #[arg(short, long, conflicts_with = "json")]
+    pub verbose: bool,
+    /// Print one line, for a hook
+    #[arg(short, long, conflicts_with_all = ["json", "verbose"])]
+    pub quiet: bool,
+}
+
 #[derive(Args)]
 pub struct Check {
     /// Run only this probe; may be repeated
@@ -188,13 +214,14 @@ pub struct Check {
     #[arg(long, value_name = "FILE")]
     pub reference: Option<PathBuf>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: VerdictOutput,
 }
 
 #[derive(Args)]
 pub struct Import {
-    /// The output of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or `bench`, or Omniperf's folder; `-` is standard input
-    pub file: PathBuf,
+    /// The output of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or `bench`, or Omniperf's folder; plain or gzipped; `-` is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
     /// Read and compare, and record nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -241,55 +268,6 @@ fn parse_lifetime(text: &str) -> Result<Lifetime, InvalidInput> {
     parse_duration(text).map(Lifetime::For)
 }
 
-#[derive(Subcommand)]
-pub enum Baseline {
-    /// List baselines
-    Show {
-        #[command(flatten)]
-        series: Series,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Pin a baseline: `baseline set --probe allreduce 430GB/s`
-    Set {
-        #[command(flatten)]
-        series: Series,
-        /// The value with its unit, such as 430GB/s or 8us
-        #[arg(required_unless_present = "from")]
-        value: Option<String>,
-        /// Take it from an acceptance log of all_reduce_perf or ib_write_bw, at the probe's own size
-        #[arg(long, value_name = "FILE", conflicts_with_all = ["value", "measure"])]
-        from: Option<PathBuf>,
-    },
-    /// Write this good node's topology and baselines, for `check --reference` and `baseline.reference`
-    Export {
-        /// Where to; standard output if `-` or left out
-        file: Option<PathBuf>,
-    },
-    /// Forget baselines and their verdicts, so that they are learned anew
-    #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["all", "probe", "target", "measure"]))]
-    Reset {
-        #[command(flatten)]
-        series: Series,
-        /// Forget every baseline
-        #[arg(long, conflicts_with_all = ["probe", "target", "measure"])]
-        all: bool,
-    },
-}
-
-#[derive(Args)]
-pub struct Series {
-    /// Only this probe
-    #[arg(long, value_name = "NAME", value_parser = one_of(Probe::ALL, Probe::code))]
-    pub probe: Option<Probe>,
-    /// Only this target
-    #[arg(long)]
-    pub target: Option<String>,
-    /// Only this measure
-    #[arg(long, value_parser = one_of(Measure::ALL, Measure::code))]
-    pub measure: Option<Measure>,
-}
-
 fn runnable_probes() -> Vec<Probe> {
     Probe::ALL
         .iter()
@@ -304,61 +282,4 @@ where
     T: Copy + FromStr<Err: std::error::Error + Send + Sync> + Send + Sync + 'static,
 {
     PossibleValuesParser::new(all.iter().copied().map(code)).try_map(|name| name.parse::<T>())
-}
-
-/// Flags that override the settings of the same name.
-#[derive(Args, Default)]
-#[command(
-    next_help_heading = "Settings (these override LINKPULSE_SECTION__KEY variables, which override the file)"
-)]
-pub struct SettingFlags {
-    /// A YAML or TOML settings file
-    #[arg(long = "config.file", value_name = "FILE", global = true)]
-    pub config_file: Option<PathBuf>,
-    /// Where the exporter listens [default: :19400]
-    #[arg(long = "web.listen-address", value_name = "ADDRESS", global = true)]
-    pub listen_address: Option<String>,
-    /// TLS and basic authentication, in the format of other Prometheus exporters
-    #[arg(long = "web.config.file", value_name = "FILE", global = true)]
-    web_config_file: Option<String>,
-    /// Probe on behalf of this pause, or this pod as NAMESPACE/NAME: its GPUs count as free
-    #[arg(long = "guard.owner", value_name = "NAME", global = true)]
-    owner: Option<String>,
-    /// Where baselines are kept [default: /var/lib/linkpulse for root, else ~/.local/state/linkpulse]
-    #[arg(long = "state.dir", value_name = "DIR", global = true)]
-    pub state_dir: Option<String>,
-    /// The root of sysfs [default: /sys]
-    #[arg(long = "path.sysfs", value_name = "DIR", global = true)]
-    sysfs: Option<String>,
-    /// The root of procfs [default: /proc]
-    #[arg(long = "path.procfs", value_name = "DIR", global = true)]
-    procfs: Option<String>,
-    /// The device directory [default: /dev]
-    #[arg(long = "path.dev", value_name = "DIR", global = true)]
-    dev: Option<String>,
-    /// debug, info, warn or error [default: info]
-    #[arg(long = "log.level", value_name = "LEVEL", global = true)]
-    pub log_level: Option<String>,
-    /// logfmt or json [default: logfmt]
-    #[arg(long = "log.format", value_name = "FORMAT", global = true)]
-    log_format: Option<String>,
-}
-
-impl SettingFlags {
-    /// The name and value of each flag that was given.
-    pub fn given(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all = [
-            ("web.listen-address", &self.listen_address),
-            ("web.config.file", &self.web_config_file),
-            ("guard.owner", &self.owner),
-            ("state.dir", &self.state_dir),
-            ("path.sysfs", &self.sysfs),
-            ("path.procfs", &self.procfs),
-            ("path.dev", &self.dev),
-            ("log.level", &self.log_level),
-            ("log.format", &self.log_format),
-        ];
-        all.into_iter()
-            .filter_map(|(name, value)| Some((name, value.as_deref()?)))
-    }
 }

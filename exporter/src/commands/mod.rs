@@ -5,12 +5,15 @@ mod baseline;
 mod bench;
 mod check;
 mod doctor;
+mod fleet;
 mod help;
+mod history;
 mod import;
 mod jobs;
 mod knem;
 mod output;
 mod pause;
+mod report;
 mod serve;
 mod slurm;
 mod status;
@@ -23,7 +26,7 @@ use linkpulse_core::{Snapshot, Status, Workers};
 
 pub use self::output::print_to_stderr;
 use self::output::{print, print_json};
-use crate::cli::{Cli, Command, Output};
+use crate::cli::{Cli, Command, VerdictOutput};
 use crate::config::{Config, Log, environment_file};
 use crate::{logging, render};
 
@@ -51,6 +54,9 @@ pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
         Command::Serve => serve::run(config, workers),
         Command::Check(arguments) => check::run(config, &workers, &arguments),
         Command::Status(output) => status::run(&config, &cli.flags, &output),
+        Command::History(arguments) => history::run(config, &arguments),
+        Command::Report(arguments) => report::run(&config, &cli.flags, &workers, &arguments),
+        Command::Fleet(arguments) => fleet::run(&arguments),
         Command::Jobs(output) => jobs::run(&config, &cli.flags, &output),
         Command::Baseline(action) => baseline::run(&config, &workers, action),
         Command::Pause(arguments) => pause::pause(config, &arguments),
@@ -61,7 +67,7 @@ pub fn run(cli: Cli, workers: Workers) -> anyhow::Result<ExitCode> {
             output,
             action,
         } => topo::run(&config, &workers, from, &output, action),
-        Command::Doctor(output) => doctor::run(&config, &workers, &output),
+        Command::Doctor { from, output } => doctor::run(&config, &workers, &from, &output),
         Command::Bench(arguments) => bench::run(&config, &workers, &arguments),
         Command::Import(arguments) => import::run(&config, &arguments),
         Command::Knem { command } => knem::run(config, &command),
@@ -96,11 +102,15 @@ pub fn exit_code(status: Status) -> ExitCode {
 }
 
 /// Prints a snapshot, and returns the exit code of its status.
-fn report(snapshot: &Snapshot, output: &Output) -> anyhow::Result<ExitCode> {
+fn print_verdict(snapshot: &Snapshot, output: &VerdictOutput) -> anyhow::Result<ExitCode> {
     if output.json {
         print_json(snapshot)?;
+    } else if output.quiet {
+        print(&render::verdict_line(snapshot))?;
+    } else if output.verbose {
+        print(&render::full_snapshot(snapshot))?;
     } else {
-        print(&render::snapshot(snapshot))?;
+        print(&render::short_snapshot(snapshot))?;
     }
     Ok(exit_code(snapshot.status))
 }

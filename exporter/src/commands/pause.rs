@@ -17,6 +17,13 @@ pub fn pause(config: Config, arguments: &cli::Pause) -> anyhow::Result<ExitCode>
             directory.display()
         ));
     }
+    let (absent, gpus) = control.absent_gpus(&pause);
+    if !absent.is_empty() {
+        warn(&format!(
+            "there is no GPU {} among this node's {gpus}, so the pause holds them all",
+            absent.join(", ")
+        ));
+    }
     let are_devices_free = control.pause(&pause, arguments.timeout)?;
 
     let end = match arguments.lasting {

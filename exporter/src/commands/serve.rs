@@ -35,7 +35,13 @@ pub fn run(config: Config, workers: Workers) -> anyhow::Result<ExitCode> {
     if config.node.condition {
         condition = Some(report_condition(&node, monitor.collector())?);
     }
-    let routes = http::Routes::new(node, monitor.collector(), monitor.liveness(), condition);
+    let routes = http::Routes::new(
+        node,
+        monitor.collector(),
+        monitor.liveness(),
+        monitor.recent_events(),
+        condition,
+    );
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
 
     let code = runtime.block_on(async {

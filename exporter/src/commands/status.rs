@@ -5,12 +5,16 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use linkpulse_core::{Control, Snapshot};
 
-use crate::cli::{Output, SettingFlags};
+use crate::cli::{SettingFlags, VerdictOutput};
 use crate::config::Config;
 use crate::http;
 
-pub fn run(config: &Config, flags: &SettingFlags, output: &Output) -> anyhow::Result<ExitCode> {
-    super::report(&ask(config, flags)?, output)
+pub fn run(
+    config: &Config,
+    flags: &SettingFlags,
+    output: &VerdictOutput,
+) -> anyhow::Result<ExitCode> {
+    super::print_verdict(&ask(config, flags)?, output)
 }
 
 /// Asks through the state directory and then over HTTP, unless the flags name just one of the two.

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 
 use serde::{Deserialize, Serialize};
 
-const DEFAULT_PORT: u16 = 19400;
+pub const DEFAULT_PORT: u16 = 19400;
 const EXPECTED: &str = "expected an address such as :19400, 127.0.0.1:19400 or [::1]:19400";
 
 /// `host:port` as Prometheus exporters take it, where no host means every interface.

@@ -12,17 +12,8 @@ const MAX_LINE_BYTES: usize = 2048;
 
 pub fn read(path: &Path) -> anyhow::Result<Value> {
     let text = crate::input::read_text(path, MAX_BYTES)?;
-    let text = without_code_fences(&text);
-    parse(&text, detect_format(path, &text)).with_context(|| path.display().to_string())
-}
 
-/// Text pasted from a chat or a ticket has fences. Blank lines in their place keep the line numbers in errors right.
-fn without_code_fences(text: &str) -> String {
-    let lines: Vec<_> = text
-        .lines()
-        .map(|line| if line.starts_with("```") { "" } else { line })
-        .collect();
-    lines.join("\n")
+    parse(&text, detect_format(path, &text)).with_context(|| path.display().to_string())
 }
 
 fn detect_format(path: &Path, text: &str) -> FileFormat {
@@ -51,6 +42,9 @@ fn parse(text: &str, format: FileFormat) -> anyhow::Result<Value> {
             line.len() <= MAX_LINE_BYTES,
             "line {number} is longer than {MAX_LINE_BYTES} bytes"
         );
+    }
+    if format == FileFormat::Yaml {
+        super::aliases::check(text)?;
     }
     let source = config::File::from_str(text, format);
     let parsed = config::Config::builder().add_source(source).build()?;

@@ -1,6 +1,7 @@
 //! Settings from a file, the environment and flags, each overriding the one before.
 
 mod address;
+mod aliases;
 mod coerce;
 pub mod environment_file;
 pub mod file;
@@ -12,7 +13,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use address::ListenAddress;
+pub use address::{DEFAULT_PORT, ListenAddress};
 use linkpulse_core::Settings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! The read-only HTTP interface.
+//! The read-only HTTP interface, and its client.
 
 #[cfg(feature = "tls")]
 mod access;
@@ -14,12 +14,12 @@ mod scrape;
 mod server;
 
 pub use access::Access;
-pub use client::fetch_status;
+pub use client::{Client, MAX_STATUS_BYTES, fetch_status};
 pub use condition_health::ConditionHealth;
-pub use routes::Routes;
+pub use routes::{Routes, STATUS_PATH};
 pub use server::serve;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// A client's connection, with or without TLS.
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+/// A connection, with or without TLS.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}

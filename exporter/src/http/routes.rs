@@ -3,7 +3,7 @@
 use hyper::header::{ALLOW, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, VARY};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
-use linkpulse_core::{Collector, Liveness};
+use linkpulse_core::{Collector, Liveness, RecentEvents};
 
 use super::ConditionHealth;
 use super::response::{self, Response, set_header};
@@ -21,6 +21,7 @@ pub struct Routes {
     node: String,
     collector: Collector,
     liveness: Liveness,
+    events: RecentEvents,
     condition: Option<ConditionHealth>,
     scrapes: ScrapeCache,
 }
@@ -30,12 +31,14 @@ impl Routes {
         node: String,
         collector: Collector,
         liveness: Liveness,
+        events: RecentEvents,
         condition: Option<ConditionHealth>,
     ) -> Self {
         Self {
             node,
             collector,
             liveness,
+            events,
             condition,
             scrapes: ScrapeCache::default(),
         }
@@ -46,7 +49,11 @@ impl Routes {
             return method_not_allowed();
         }
         match request.uri.path() {
-            "/" => page(crate::page::render(&self.node, &self.collector.snapshot())),
+            "/" => page(crate::page::render(
+                &self.node,
+                &self.collector.snapshot(),
+                &self.events.get(),
+            )),
             "/runbooks" => page(crate::page::runbooks()),
             "/metrics" => self.metrics(Encoding::accepted_by(&request.headers)),
             STATUS_PATH => self.status(),

@@ -4,17 +4,25 @@ mod omniperf;
 mod runs;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use linkpulse_core::InvalidInput;
-pub use runs::each_run;
+use flate2::read::MultiGzDecoder;
+use linkpulse_core::{InvalidInput, saved};
+pub use runs::{NoRuns, each_run};
 
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
 
-/// The file as UTF-8 with plain spaces and line feeds, whatever an editor or a browser made of it.
+/// The one document that the file holds, without the prefixes and quoting around its lines.
 pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
+    let pasted = read_pasted(path, max_bytes)?;
+    saved::only_section(&pasted).map_err(|error| anyhow!("{}: {error}", path.display()))
+}
+
+/// The file as UTF-8 with plain spaces and line feeds, whatever an editor or a browser made of it.
+pub fn read_pasted(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
     // One byte more shows whether the file is over the limit.
     let bytes = read_at_most(path, max_bytes + 1).with_context(|| cannot_read(path))?;
     ensure!(
@@ -23,7 +31,7 @@ pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
         path.display(),
         max_bytes / 1024
     );
-    let text = linkpulse_core::plain_text(&bytes);
+    let text = saved::plain_text(&bytes);
     ensure!(
         !text.contains('\0'),
         "{} is not a text file",
@@ -44,7 +52,22 @@ fn read_at_most(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The file's content, unpacked if it is gzipped. A name says nothing of that: pipes have none.
 fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    let mut file = open_as_it_is(path)?;
+    let mut start = Vec::new();
+    file.by_ref()
+        .take(GZIP_MAGIC.len() as u64)
+        .read_to_end(&mut start)?;
+    let is_gzipped = start == GZIP_MAGIC;
+    let whole = Cursor::new(start).chain(file);
+    if is_gzipped {
+        return Ok(Box::new(MultiGzDecoder::new(whole)));
+    }
+    Ok(Box::new(whole))
+}
+
+fn open_as_it_is(path: &Path) -> io::Result<Box<dyn Read>> {
     if crate::cli::is_standard_stream(path) {
         return Ok(Box::new(io::stdin()));
     }

@@ -1,14 +1,18 @@
 //! Reads the runs in a benchmark's log.
 
 use std::io::BufReader;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use linkpulse_core::import::{Run, Runs};
 
 use super::{cannot_read, omniperf, open};
 
 const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} has no result of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or linkpulse bench", .0.display())]
+pub struct NoRuns(PathBuf);
 
 /// Calls `visit` with each run as it is read. A log without any run is an error.
 pub fn each_run(
@@ -24,11 +28,9 @@ pub fn each_run(
 
     let log = open(path).with_context(|| cannot_read(path))?;
     let mut runs = Runs::new(BufReader::with_capacity(BUFFER_BYTES, log)).peekable();
-    ensure!(
-        runs.peek().is_some(),
-        "{} has no result of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or linkpulse bench",
-        path.display()
-    );
+    if runs.peek().is_none() {
+        return Err(NoRuns(path.to_owned()).into());
+    }
     for run in runs {
         visit(run.with_context(|| cannot_read(path))?)?;
     }

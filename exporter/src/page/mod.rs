@@ -6,13 +6,15 @@ mod matrix;
 mod runbooks;
 mod tables;
 
+use linkpulse_core::history::Event;
 use linkpulse_core::{Finding, Snapshot, Status};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub use self::runbooks::runbooks;
-use crate::render::{self, age};
+use crate::render::{self, GpuNames, age};
 
-pub fn render(node: &str, snapshot: &Snapshot) -> String {
+pub fn render(node: &str, snapshot: &Snapshot, events: &[Event]) -> String {
+    let gpus = GpuNames::of(snapshot.topology.as_deref());
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -26,11 +28,12 @@ pub fn render(node: &str, snapshot: &Snapshot) -> String {
             }
             body {
                 (headline(node, snapshot))
-                @for item in &snapshot.findings { (finding(item)) }
+                @for item in &snapshot.findings { (finding(item, &gpus)) }
                 (jobs::render(&snapshot.jobs))
                 (tables::not_measured(snapshot))
+                (tables::events(events, &gpus))
                 @if let Some(topology) = &snapshot.topology { (matrix::render(topology, snapshot)) }
-                @for probe in &snapshot.probes { (tables::readings(probe)) }
+                @for probe in &snapshot.probes { (tables::readings(probe, &gpus)) }
                 (tables::fabric(&snapshot.fabric))
                 (tables::differences("drift", "Drift", &snapshot.drift))
                 (tables::differences("changes", "Accepted changes", &snapshot.changes))
@@ -61,12 +64,13 @@ fn headline(node: &str, snapshot: &Snapshot) -> Markup {
     }
 }
 
-fn finding(finding: &Finding) -> Markup {
+fn finding(finding: &Finding, gpus: &GpuNames) -> Markup {
     html! {
         article class=(finding.level) {
             h2 { (finding.cause) " on " code { (finding.device) } }
             p.quiet {
                 (finding.level) ", first seen " (age(finding.first_seen)) " ago" (render::under_jobs(finding))
+                @if let Some(indexes) = gpus.indexes(&finding.device) { ", GPU " (indexes) }
                 @if let Some(serial) = &finding.serial { ", serial " (serial) }
                 @if let Some(slot) = &finding.slot { ", slot " (slot) }
             }

@@ -1,15 +1,16 @@
-//! The status page's tables: what was not measured, the readings, and differences in the topology.
+//! The status page's tables: what was not measured, the readings, the history, and differences in the topology.
 
 use std::cmp::Reverse;
 
 use linkpulse_core::hardware::Difference;
+use linkpulse_core::history::Event;
 use linkpulse_core::{
     FabricPort, Outcome, Probe, ProbeStatus, Reading, Snapshot, TargetStatus, Verdict,
 };
 use maud::{Markup, html};
 
 use super::history;
-use crate::render::{self, age, or_dash, percent};
+use crate::render::{self, GpuNames, Tone, age, or_dash, percent};
 
 const NUMBER_COLUMNS: [&str; 5] = ["Measured", "Baseline", "Ratio", "Waits", "Age"];
 
@@ -60,22 +61,28 @@ fn unmeasured_row(group: &Unmeasured) -> Markup {
 }
 
 /// A probe's readings, the degraded ones first.
-pub(super) fn readings(probe: &ProbeStatus) -> Markup {
+pub(super) fn readings(probe: &ProbeStatus, gpus: &GpuNames) -> Markup {
     let mut readings: Vec<_> = probe.readings.iter().collect();
     readings.sort_by_key(|reading| reading.verdict != Verdict::Degraded);
     let header = [
         "Target", "Measure", "Measured", "Baseline", "Ratio", "History", "Verdict", "Age",
     ];
-    let rows = readings.into_iter().map(reading_row).collect();
+    let rows = readings
+        .into_iter()
+        .map(|reading| reading_row(reading, gpus))
+        .collect();
     let name = probe.probe.code();
     section(name, name, &header, rows)
 }
 
-fn reading_row(reading: &Reading) -> Markup {
+fn reading_row(reading: &Reading, gpus: &GpuNames) -> Markup {
     let unit = reading.measure.unit();
     html! {
         tr {
-            td { code { (reading.target) } }
+            td {
+                code { (reading.target) }
+                @if let Some(indexes) = gpus.indexes(&reading.target) { " " span.quiet { "GPU " (indexes) } }
+            }
             td { (reading.measure.code().replace('_', " ")) }
             td.number { (unit.format(reading.value)) }
             td.number { (or_dash(reading.baseline, |baseline| unit.format(baseline))) }
@@ -85,6 +92,26 @@ fn reading_row(reading: &Reading) -> Markup {
             td.number { (age(reading.measured_at)) }
         }
     }
+}
+
+/// The latest first.
+pub(super) fn events(events: &[Event], gpus: &GpuNames) -> Markup {
+    let row = |event| {
+        let (tone, cells) = render::history::event_row(event, gpus);
+        html! {
+            tr {
+                td { (cells[0]) }
+                td.bad[tone == Tone::Bad] { (cells[1]) }
+                td.prose { (cells[2]) }
+            }
+        }
+    };
+    section(
+        "history",
+        "History",
+        &["Time (UTC)", "Event", "What"],
+        events.iter().rev().map(row).collect(),
+    )
 }
 
 pub(super) fn differences(id: &str, title: &str, differences: &[Difference]) -> Markup {

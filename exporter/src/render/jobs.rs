@@ -2,7 +2,7 @@
 
 use linkpulse_core::{Job, JobCollective, JobRank, Unit};
 
-use super::layout::{paragraphs, table_with_numbers};
+use super::layout::{paragraphs, table_with_numbers, wrap};
 use super::values::{age, or_dash, percent};
 
 /// How many of a running job's kinds of operation the status shows.
@@ -27,7 +27,7 @@ pub fn jobs(jobs: &[Job]) -> String {
         if job.collectives.is_empty() {
             heading += "\n  No collective of 1 MiB or more has been timed.";
         }
-        parts.push(heading);
+        parts.push(wrap(&heading));
         let header = [
             "OPERATION",
             "BUS BANDWIDTH",

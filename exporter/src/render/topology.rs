@@ -5,7 +5,7 @@ use linkpulse_core::hardware::{
     Difference, ExpectedPath, GpuInfo, NicInfo, PciDevice, Topology, Vendor,
 };
 
-use super::layout::{paragraphs, table};
+use super::layout::{fits, paragraphs, table, tight_table, wrap};
 use super::values::{gigabits, or_dash};
 
 const LEGEND: &str = "NV#: that many NVLinks   PIX: one PCIe switch   PXB: several   PHB: a host bridge   \
@@ -16,17 +16,17 @@ pub fn topology(topology: &Topology) -> String {
     if topology.gpus.is_empty() && topology.nics.is_empty() {
         parts.push("No GPU and no RDMA adapter.".to_owned());
     } else {
-        parts.push(LEGEND.to_owned());
+        parts.push(wrap(LEGEND));
     }
     if let Some(expected) = &topology.expected {
-        parts.push(expectation(expected));
+        parts.push(wrap(&expectation(expected)));
     }
     let unread: Vec<_> = topology
         .unread
         .iter()
         .map(|source| format!("Not read: {source}"))
         .collect();
-    parts.push(unread.join("\n"));
+    parts.push(wrap(&unread.join("\n")));
     paragraphs(parts)
 }
 
@@ -81,7 +81,22 @@ fn matrix(topology: &Topology) -> String {
         row.push(or_dash(device.numa_node, |node| node.to_string()));
         rows.push(row);
     }
-    table(header, rows)
+    let whole = table(header.clone(), rows.clone());
+    if fits(&whole) {
+        return whole;
+    }
+
+    // The affinities then have a table of their own.
+    let split = header.len() - 2;
+    let connections = tight_table(
+        header[..split].to_vec(),
+        rows.iter().map(|row| row[..split].to_vec()),
+    );
+    let affinities = rows.iter().map(|row| [&row[..1], &row[split..]].concat());
+    format!(
+        "{connections}\n\n{}",
+        table([&[""], &header[split..]].concat(), affinities)
+    )
 }
 
 fn inventory(topology: &Topology) -> String {

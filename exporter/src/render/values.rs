@@ -1,5 +1,7 @@
 //! Spells single values.
 
+use std::time::Duration;
+
 use linkpulse_core::Timestamp;
 
 const MINUTE: u64 = 60;
@@ -14,6 +16,12 @@ pub fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     }
 }
 
+/// Such as `1 port` or `8 ports`.
+pub fn count_of(count: usize, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
+}
+
 pub fn percent(ratio: f64) -> String {
     format!("{:.0}%", ratio * 100.0)
 }
@@ -22,9 +30,14 @@ pub fn gigabits(bytes_per_second: f64) -> String {
     format!("{} Gb/s", bytes_per_second / BYTES_PER_GIGABIT)
 }
 
-/// How far a time is from now, either way, in the largest unit of which there are at least two.
+/// How far a time is from now, either way.
 pub fn age(time: Timestamp) -> String {
-    let seconds = time.distance(Timestamp::now()).as_secs();
+    span(time.distance(Timestamp::now()))
+}
+
+/// A duration in the largest unit of which there are at least two.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs();
     if seconds < 2 * MINUTE {
         format!("{seconds}s")
     } else if seconds < 2 * HOUR {

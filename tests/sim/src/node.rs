@@ -74,6 +74,11 @@ impl Node {
         self
     }
 
+    /// Gives the commands made from now on any other variable.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.variables.insert(name.to_owned(), value.to_owned());
+    }
+
     /// A command that runs on this node, whatever hardware the real one has.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());

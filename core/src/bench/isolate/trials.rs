@@ -77,6 +77,7 @@ impl Trials<'_> {
             Priority::BelowJobs
         };
         let task = Task {
+            largest_bytes: request.max_bytes,
             is_rail: false,
             transfer: request.transfer,
             planned: setup.planned.clone(),

@@ -170,6 +170,7 @@ impl RailSweep<'_> {
         let benchmark = execution.benchmark;
         let request = &benchmark.request;
         let task = Task {
+            largest_bytes: request.max_bytes,
             transfer: request.transfer,
             planned: own_port.clone(),
             variables: Vec::new(),

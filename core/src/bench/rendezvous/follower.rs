@@ -5,7 +5,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use super::{Greeting, Peer, Reply, TcpChannel, VERSION, process_name};
+use super::{Greeting, LEADER, Peer, Reply, TcpChannel, VERSION, process_name};
 use crate::bench::Group;
 use crate::model::{ProbeError, Reason};
 use crate::worker::Interrupt;
@@ -44,12 +44,14 @@ pub(super) fn join_leader(
         }
         stop.sleep(RETRY_INTERVAL)?;
     }
-    Err(Reason::PeerLost.because(format_args!(
-        "after {}, node rank 0 is missing: {} port {}: {last_error}",
-        humantime::format_duration(timeout),
-        group.host,
-        group.port
-    )))
+    Err(Reason::PeerLost
+        .because(format_args!(
+            "after {}, node rank 0 is missing: {} port {}: {last_error}",
+            humantime::format_duration(timeout),
+            group.host,
+            group.port
+        ))
+        .blaming(LEADER))
 }
 
 fn try_join(

@@ -18,6 +18,9 @@ use crate::worker::Interrupt;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Who is blamed when a follower finds no leader.
+pub(super) const LEADER: &str = "node rank 0";
+
 pub(super) type TcpChannel = Channel<TcpStream>;
 
 /// A follower's first message. Its form must never change: by it, releases tell each other apart.

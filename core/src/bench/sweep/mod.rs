@@ -32,7 +32,7 @@ impl Sweep<'_> {
     pub fn run(mut self, session: &mut Session) -> Result<(), ProbeError> {
         match self.request.transfer {
             Transfer::Collective(collective) => self.run_collective(session, collective),
-            Transfer::Rdma | Transfer::Copy => self.run_point_to_point(session),
+            _ => self.run_point_to_point(session),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The sweep of RDMA writes or of copies, which one process makes alone.
+//! The sweep of any transfer but a collective, which one process makes alone.
 
 use std::collections::BTreeMap;
 

@@ -2,7 +2,7 @@
 
 mod bursts;
 mod lasting;
-mod symptoms;
+pub(crate) mod symptoms;
 #[cfg(test)]
 mod tests;
 

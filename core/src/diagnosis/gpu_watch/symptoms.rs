@@ -1,7 +1,8 @@
 //! What one passive run can show to be wrong with a GPU, and how long each thing must last to count.
 
+use crate::diagnosis::advice;
 use crate::diagnosis::anomalies::describe_downtrained;
-use crate::model::{Cause, Fabric, FabricProblem, GpuInfo, GpuLinks, Throttle, Topology};
+use crate::model::{Cause, Fabric, FabricProblem, GpuInfo, GpuLinks, Level, Throttle, Topology};
 
 /// DCGM's limit for a link's bit error ratio after correction.
 const MAX_BIT_ERROR_RATIO: f64 = 1e-12;
@@ -145,6 +146,19 @@ pub(super) fn in_links(gpu: &GpuLinks, all: &[GpuLinks]) -> Vec<Sighting> {
             Symptom::Throttled
                 .shown_by(format_args!("its clocks keep being held down ({throttle})")),
         );
+    }
+    seen
+}
+
+/// What one look at a GPU shows. What must last to be a finding is then only a warning.
+pub(crate) fn in_one_look(gpu: &GpuLinks, all: &[GpuLinks]) -> Vec<(Cause, Level, String)> {
+    let mut seen = Vec::new();
+    for Sighting { symptom, evidence } in in_links(gpu, all) {
+        let mut level = advice::level(symptom.cause());
+        if symptom.wait() != AT_ONCE {
+            level = level.min(Level::Warning);
+        }
+        seen.push((symptom.cause(), level, evidence));
     }
     seen
 }

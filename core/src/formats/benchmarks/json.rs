@@ -4,14 +4,20 @@ use std::collections::VecDeque;
 
 use serde_json::Value;
 
-use super::MAX_ROWS;
 use super::json_runs::{self, unreadable};
 use super::lines::RawLine;
+use super::{MAX_ROWS, perftest_json};
 use crate::model::Run;
 
 const MAX_BYTES: usize = 16 << 20;
 /// JSON with none of these is some other program's log line.
-const KEYS: [&str; 4] = ["\"busBw\"", "\"config\"", "\"nccl_version\"", "\"runs\""];
+const KEYS: [&str; 5] = [
+    "\"test_info\"",
+    "\"busBw\"",
+    "\"config\"",
+    "\"nccl_version\"",
+    "\"runs\"",
+];
 
 /// Picks documents out of a log, where they begin a line.
 #[derive(Default)]
@@ -91,6 +97,8 @@ impl Json {
             finished.extend(json_runs::of_linkpulse(value, line));
         } else if value["config"]["ngpus"].is_number() {
             finished.extend(json_runs::of_nccl_tests(&value, line));
+        } else if value["test_info"].is_object() {
+            finished.push_back(perftest_json::run(&value, line));
         }
     }
 }

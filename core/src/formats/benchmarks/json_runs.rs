@@ -28,7 +28,17 @@ pub(super) fn of_linkpulse(mut document: Value, line: u64) -> Vec<Run> {
         Ok(runs) => runs,
         Err(error) => return vec![unreadable(line, error)],
     };
+    let ranks = list(&document["ranks"]);
+    let mut hosts = distinct_texts(ranks, "host");
+    if hosts.is_empty() {
+        hosts.extend(document["system"]["host"].as_str().map(text::one_line));
+    }
     for run in &mut runs {
+        run.hosts.clone_from(&hosts);
+        if let [model] = &distinct_texts(ranks, "model")[..] {
+            run.gpu_model = Some(model.clone());
+        }
+        run.add_to_identity(&document["ranks"][0]["pid"].to_string());
         for row in std::mem::take(&mut run.rows) {
             add_row(run, row, line);
         }
@@ -46,11 +56,13 @@ pub(super) fn of_nccl_tests(document: &Value, line: u64) -> Vec<Run> {
         .map(|results| nccl_sweep(blank.clone(), results, line))
         .collect();
 
+    let has_wrong_rows = runs.iter().any(|run| run.reason == Reason::WrongData);
     // How the program ended is told once, and counts against its last run.
     let has_ended = !runs.is_empty() && document["out_of_bounds"].is_object();
     let mut last = runs.pop().unwrap_or(blank);
     if let Some(count) = number(&document["out_of_bounds"]["count"])
         && count > 0.0
+        && !has_wrong_rows
     {
         fail(
             &mut last,
@@ -95,6 +107,10 @@ fn nccl_run_without_rows(document: &Value, line: u64) -> Run {
     let gpus_per_thread = number(&config["ngpus"]).unwrap_or(1.0);
     run.ranks = Some((processes.len() as f64 * threads * gpus_per_thread) as u32);
     run.nodes = Some(count_distinct(processes, "hostname"));
+    run.hosts = distinct_texts(processes, "hostname");
+    if let [model] = &distinct_texts(processes, "device_info")[..] {
+        run.gpu_model = Some(model.clone());
+    }
     let groups = count_distinct(processes, "group");
     if groups > 1 {
         run.variant.push(format!("{groups}groups"));
@@ -229,7 +245,7 @@ fn shape(result: &Value) -> Shape {
 }
 
 /// A finite number, which may also come as a string.
-fn number(value: &Value) -> Option<f64> {
+pub(super) fn number(value: &Value) -> Option<f64> {
     let number = match value {
         Value::String(text) => text.trim().parse().ok()?,
         other => other.as_f64()?,
@@ -249,6 +265,13 @@ fn count(value: &Value) -> Option<u32> {
 /// The items of an array, and none of anything else.
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The different texts that the objects have under `key`, in order.
+fn distinct_texts(objects: &[Value], key: &str) -> Vec<String> {
+    let texts = objects.iter().filter_map(|object| object[key].as_str());
+    let distinct: BTreeSet<_> = texts.map(text::one_line).collect();
+    distinct.into_iter().collect()
 }
 
 /// How many different values the objects have under `key`.

@@ -1,12 +1,10 @@
 //! `knem_pingpong`, which has no header. Pasted, it has often lost its line ends.
 
 use std::collections::VecDeque;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-use super::lines::{Line, patterns};
+use super::lines::Line;
 use super::{MEGABYTE, MICROSECOND, Reader, add_row, quantity};
+use crate::formats::patterns::patterns;
 use crate::model::{Row, Run};
 
 patterns! {

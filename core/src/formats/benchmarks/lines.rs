@@ -3,50 +3,24 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead};
 use std::str::FromStr;
-use std::sync::LazyLock;
 
-use regex::{Match, Regex};
+use regex::Match;
 
+use crate::formats::patterns::patterns;
+use crate::formats::saved::prefix::{self, TAG};
 use crate::model::text;
 
 /// A longer line is cut in pieces, which only JSON has a use for.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// Declares regular expressions that are compiled at their first use.
-macro_rules! patterns {
-    ($($(#[$doc:meta])* $name:ident = $pattern:expr;)*) => {$(
-        $(#[$doc])*
-        #[allow(clippy::expect_used, reason = "the pattern is a constant, and the tests compile it")]
-        static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new(concat!("(?-u)", $pattern)).expect("a valid pattern"));
-    )*};
-}
-pub(super) use patterns;
-
 patterns! {
     /// What follows the host's name in one of NCCL's messages.
     NCCL_MESSAGE = r":\d+:\d+ +\[-?\d+\] +(?:[!-~]+ +){0,3}?NCCL (?:INFO|WARN|TRACE|CALL)";
-    /// What mpirun and kubectl put wherever they read a piece of output. The group says whose it is.
-    TAG = concat!(
-        r"(?:[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ [\d:]{8} \d{4})?(\[[\w@.-]*\d+,\d+\])?<std(?:out|err)>:",
-        r"|(\[pod/[\w./-]+\])",
-        r"|\[?\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:?\d\d)?\]?(?: std(?:out|err) [FP])?",
-        r"|\[\d{4}-\d\d-\d\d [\d:.,]+\]",
-    );
-    /// What srun, MPICH, torchrun, pdsh and Compose put before a line.
-    LABEL = r"^[ >]*(?:(\[[a-z]*\d+\]:?)|([\w.-]+:) |([A-Za-z][\w.-]* +\|) )";
     /// The end of a row's piece, where a host's name follows without a space.
     GLUED = concat!(
         r"^(?:N/A|-1|0(?:\.\d+|e[-+]\d\d)?|\d+(?:\.\d+)?(?:e[-+]\d\d)?",
         r"|sum|prod|max|min|avg|mulsum|none|half|float|double|bfloat16|u?int(?:8|32|64))",
     );
-}
-
-/// [`Regex::captures`], but quicker: most lines do not match, and `is_match` allocates nothing.
-pub(super) fn captures<'a>(pattern: &Regex, text: &'a str) -> Option<regex::Captures<'a>> {
-    if !pattern.is_match(text) {
-        return None;
-    }
-    pattern.captures(text)
 }
 
 /// A line as the log has it, in ASCII.
@@ -133,10 +107,7 @@ impl LineBuffer {
     /// The quick way for most of a line. It stops short of the limit, and returns how many bytes it took.
     fn push_printable_start(&mut self, bytes: &[u8]) -> usize {
         let room = MAX_LINE_BYTES - 1 - self.text.len();
-        let count = bytes[..bytes.len().min(room)]
-            .iter()
-            .take_while(|byte| matches!(byte, b' '..=b'~'))
-            .count();
+        let count = printable_start(&bytes[..bytes.len().min(room)]);
         if count > 0 {
             self.text
                 .push_str(str::from_utf8(&bytes[..count]).unwrap_or_default());
@@ -161,6 +132,24 @@ impl LineBuffer {
         }
         (self.text.len() >= MAX_LINE_BYTES).then_some(End::Limit)
     }
+}
+
+/// How many bytes at the start are printable ASCII.
+fn printable_start(bytes: &[u8]) -> usize {
+    let is_printable = |byte: &u8| matches!(byte, b' '..=b'~');
+    // A block is tested without a branch, which lets the compiler test all its bytes at once.
+    let (blocks, _) = bytes.as_chunks::<16>();
+    let whole_blocks = blocks.iter().take_while(|block| {
+        block
+            .iter()
+            .fold(true, |all, byte| all & is_printable(byte))
+    });
+    let start = whole_blocks.count() * 16;
+    start
+        + bytes[start..]
+            .iter()
+            .take_while(|byte| is_printable(byte))
+            .count()
 }
 
 /// A line without launchers' prefixes and NCCL's messages.
@@ -190,14 +179,14 @@ impl Line {
         let mut tag = None;
         let mut untagged = Cow::Borrowed(before_message);
         if TAG.is_match(before_message) {
-            tag = leading_tag(before_message);
+            tag = prefix::leading_tag(before_message).and_then(|tag| tag.writer);
             untagged = TAG.replace_all(before_message, " ");
         }
         let (whole, host) = match message_start {
             Some(_) => untagged.rsplit_once(' ').unwrap_or_default(),
             None => (&*untagged, ""),
         };
-        let label = find_label(whole);
+        let label = prefix::label(whole);
         let text = without_decoration(whole, label);
         if text.is_empty() {
             return None;
@@ -212,7 +201,11 @@ impl Line {
     }
 
     pub fn words(&self) -> Vec<&str> {
-        self.text.split_ascii_whitespace().collect()
+        /// As many as a row of nccl-tests has.
+        const USUAL_WORDS: usize = 16;
+        let mut words = Vec::with_capacity(USUAL_WORDS);
+        words.extend(self.text.split_ascii_whitespace());
+        words
     }
 
     pub fn contains(&self, part: &str) -> bool {
@@ -259,21 +252,6 @@ fn find_nccl_message(line: &str) -> Option<usize> {
     NCCL_MESSAGE.find(line).map(|message| message.start())
 }
 
-/// Whose the line is, by the tag that begins it. A later tag may be that of whoever interrupted it.
-fn leading_tag(line: &str) -> Option<Match<'_>> {
-    let tag = TAG.captures(line)?;
-    let before = &line[..tag.get_match().start()];
-    if !before.trim().is_empty() {
-        return None;
-    }
-    tag.get(1).or(tag.get(2))
-}
-
-fn find_label(line: &str) -> Option<Match<'_>> {
-    let label = captures(&LABEL, line)?;
-    label.get(1).or(label.get(2)).or(label.get(3))
-}
-
 /// The line without its label, and without the marks of mail and Markdown.
 fn without_decoration(line: &str, label: Option<Match>) -> String {
     let mut text = match label {
@@ -284,5 +262,5 @@ fn without_decoration(line: &str, label: Option<Match>) -> String {
     if text.contains('|') || text.contains('`') {
         text = text.replace(['|', '`'], " ");
     }
-    text.trim_start_matches([' ', '>']).trim_end().to_owned()
+    prefix::unquoted(text.trim_start()).trim().to_owned()
 }

@@ -5,14 +5,19 @@
 //! shows it to each tool's [`Reader`]. A reader hands a run over once that has ended.
 
 mod collective;
+mod interleaving;
 mod json;
 mod json_runs;
 mod knem_pingpong;
 mod lines;
+#[cfg(test)]
+mod mixed_tests;
+mod nccl_ranks;
 mod nccl_table;
 mod nccl_tests;
 mod osu;
 mod perftest;
+mod perftest_json;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +25,8 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead};
 
 use self::lines::{Line, Lines, RawLine};
-use crate::model::{Reason, Row, Run};
+use super::saved::prefix;
+use crate::model::{Reason, Row, Run, text};
 
 /// A longer sweep is refused, which keeps the memory bounded.
 const MAX_ROWS: usize = 100_000;
@@ -157,14 +163,32 @@ impl Source {
     }
 
     fn read_line(&mut self, line: &Line, finished: &mut VecDeque<Run>) {
-        for reader in self.readers() {
-            reader.read_line(line, finished);
+        let earlier = finished.len();
+        // Nearly all of a large log is such rows, and no other tool's reader has a use for them.
+        if !self.nccl_tests.read_whole_row(line, finished) {
+            for reader in self.readers() {
+                reader.read_line(line, finished);
+            }
         }
+        self.name_host(finished.range_mut(earlier..));
     }
 
     fn finish(&mut self, finished: &mut VecDeque<Run>) {
+        let earlier = finished.len();
         for reader in self.readers() {
             reader.finish(finished);
+        }
+        self.name_host(finished.range_mut(earlier..));
+    }
+
+    /// Under pdsh or kubectl, the prefix names the host of a run that does not. A rank's number is no host.
+    fn name_host<'a>(&self, runs: impl Iterator<Item = &'a mut Run>) {
+        let name = prefix::writer_name(&self.label);
+        if !name.starts_with(char::is_alphabetic) {
+            return;
+        }
+        for run in runs.filter(|run| run.hosts.is_empty()) {
+            run.hosts.push(text::one_line(name));
         }
     }
 }

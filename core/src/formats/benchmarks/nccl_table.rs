@@ -8,6 +8,8 @@
 //! 1048576  262144  float    sum    -1  52.43  20.00  30.00       0  52.43  20.00  30.00       0
 //! ```
 
+use std::borrow::Cow;
+
 use super::collective::{Shape, element_bytes};
 use super::lines::Line;
 use super::{GIGABYTE, MICROSECOND, ROW_DOES_NOT_FIT, quantity};
@@ -65,7 +67,7 @@ impl Layout {
     }
 
     /// For rows without a header. `None` while the row is too short to tell.
-    fn from_row(row: &PartialRow) -> Option<Self> {
+    fn from_row(row: &RowWords) -> Option<Self> {
         let numbers = row.numbers();
         // After a root, the fourth number is a bandwidth, which always has a point. A count of errors never has.
         let has_root = numbers.first()?.parse::<i32>().is_ok() && numbers.get(3)?.contains('.');
@@ -75,7 +77,7 @@ impl Layout {
             has_root,
             half_starts: vec![0, HALF_WORDS],
             has_more_columns: false,
-            has_deltas: errors.contains("e-") || errors == "0e+00",
+            has_deltas: errors.contains("e-") || *errors == "0e+00",
             has_cpu_time: false,
         })
     }
@@ -166,7 +168,7 @@ impl PartialRow {
     pub fn append_glued(&mut self, glued: &str, header: Option<&Layout>) {
         let is_missing = if is_value(glued) {
             let root_words = usize::from(header.is_none_or(|layout| layout.has_root));
-            self.numbers().len() % HALF_WORDS != root_words
+            self.with_words(|row| row.numbers().len()) % HALF_WORDS != root_words
         } else {
             self.words.len() <= LEADING_WORDS
         };
@@ -176,19 +178,68 @@ impl PartialRow {
         }
     }
 
+    pub fn parse(&self, header: Option<&Layout>, ranks: Option<u32>) -> Parsed {
+        self.with_words(|row| row.parse(header, ranks))
+    }
+
+    fn with_words<T>(&self, read: impl FnOnce(RowWords) -> T) -> T {
+        let words: Vec<_> = self.words.iter().map(String::as_str).collect();
+        read(RowWords {
+            words: &words,
+            is_pieced: self.is_pieced,
+        })
+    }
+}
+
+/// The row of a line that holds one whole row and nothing else.
+pub(super) fn whole_row(
+    line: &Line,
+    header: Option<&Layout>,
+    ranks: Option<u32>,
+) -> Option<(Row, Shape)> {
+    if !line.text.starts_with(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    let words = line.words();
+    element_bytes(words.get(LEADING_WORDS - 1)?)?;
+    let row = RowWords {
+        words: &words,
+        is_pieced: false,
+    };
+    let layout = row.layout(header)?;
+    if row.numbers().len() != layout.width() {
+        return None;
+    }
+    row.read(row.numbers(), &layout, ranks)
+}
+
+/// The words of a row, from its size on.
+struct RowWords<'a> {
+    words: &'a [&'a str],
+    is_pieced: bool,
+}
+
+impl RowWords<'_> {
+    fn layout<'a>(&self, header: Option<&'a Layout>) -> Option<Cow<'a, Layout>> {
+        match header {
+            Some(header) => Some(Cow::Borrowed(header)),
+            None => Layout::from_row(self).map(Cow::Owned),
+        }
+    }
+
     fn redop(&self) -> Option<&str> {
         let word = self.words.get(LEADING_WORDS)?;
         if is_value(word) { None } else { Some(word) }
     }
 
     /// The words from the root on.
-    fn numbers(&self) -> &[String] {
+    fn numbers(&self) -> &[&str] {
         let start = LEADING_WORDS + usize::from(self.redop().is_some());
         self.words.get(start..).unwrap_or_default()
     }
 
-    pub fn parse(&self, header: Option<&Layout>, ranks: Option<u32>) -> Parsed {
-        let Some(layout) = header.cloned().or_else(|| Layout::from_row(self)) else {
+    fn parse(&self, header: Option<&Layout>, ranks: Option<u32>) -> Parsed {
+        let Some(layout) = self.layout(header) else {
             return Parsed::Incomplete;
         };
         let Some((numbers, rest)) = self.numbers().split_at_checked(layout.width()) else {
@@ -204,12 +255,7 @@ impl PartialRow {
     }
 
     /// `numbers` is as wide as the layout.
-    fn read(
-        &self,
-        numbers: &[String],
-        layout: &Layout,
-        ranks: Option<u32>,
-    ) -> Option<(Row, Shape)> {
+    fn read(&self, numbers: &[&str], layout: &Layout, ranks: Option<u32>) -> Option<(Row, Shape)> {
         let [size, count, data_type] = self.words.first_chunk()?;
         let size_bytes = size.parse().ok()?;
         let (root, results) = numbers.split_at(layout.has_root.into());
@@ -247,7 +293,7 @@ impl PartialRow {
             ..Row::default()
         };
         let shape = Shape {
-            data_type: data_type.clone(),
+            data_type: (*data_type).to_owned(),
             redop: layout
                 .has_redop
                 .then(|| self.redop().unwrap_or("none").to_owned()),
@@ -313,7 +359,7 @@ struct Half {
 
 impl Half {
     /// Reads the half that `words` begins with.
-    fn read(words: &[String], size_bytes: u64, error_column: ErrorColumn) -> Option<Self> {
+    fn read(words: &[&str], size_bytes: u64, error_column: ErrorColumn) -> Option<Self> {
         let [time, bandwidth, bus_bandwidth, errors] = words.first_chunk()?;
         // A size of nothing can have no bandwidth at all.
         let fallback = if size_bytes == 0 { Some(0.0) } else { None };
@@ -321,7 +367,7 @@ impl Half {
             seconds: quantity(time, MICROSECOND).or(fallback)?,
             bandwidth: quantity(bandwidth, GIGABYTE).or(fallback)?,
             bus_bandwidth: quantity(bus_bandwidth, GIGABYTE).or(fallback)?,
-            wrong: match errors.as_str() {
+            wrong: match *errors {
                 "N/A" => None,
                 cell => Some(error_column.wrong_values(cell)?),
             },

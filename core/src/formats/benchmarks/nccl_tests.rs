@@ -1,14 +1,15 @@
 //! The text of nccl-tests and rccl-tests, and our own table.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use super::collective::{self, Shape};
+use super::interleaving::Interleaving;
 use super::lines::Line;
-use super::nccl_table::{Layout, Parsed, PartialRow, row_start};
+use super::nccl_ranks::RankList;
+use super::nccl_table::{Layout, Parsed, PartialRow, row_start, whole_row};
 use super::{MAX_ROWS, Reader, add_row, fail, fail_for_no_result, reports_death};
 use crate::model::{Reason, Row, Run, text};
 
-const MAX_HOSTS: usize = 1 << 16;
 /// What a rank says when a call has failed. That alone shows that there was a run.
 const CALL_FAILURES: [&str; 3] = ["Test NCCL failure", "Test CUDA failure", "Test HIP failure"];
 /// What else a rank says as it gives up.
@@ -55,6 +56,7 @@ pub(super) struct NcclTests {
     is_rccl: bool,
     /// Its other ranks go on saying so, which must not begin another run.
     has_last_run_failed: bool,
+    interleaving: Interleaving,
 }
 
 impl Reader for NcclTests {
@@ -67,33 +69,69 @@ impl Reader for NcclTests {
 
         if let Some(stage) = Stage::begun_by(line) {
             if self.open.as_ref().is_some_and(|open| open.stage >= stage) {
-                self.finish(finished);
+                self.break_off(finished);
+            }
+            if stage <= Stage::Arguments {
+                self.interleaving.note_beginning(finished);
             }
             self.enter(stage, line).read_heading(line);
         } else if let Some(message) = failure_message(line) {
             self.note_failure(line, message);
         } else if let Some(count) = line.after("Out of bounds values") {
             self.has_last_run_failed = count != "0";
+            self.interleaving.note_ending();
             if let Some(open) = self.open.take() {
-                finished.push_back(open.conclude(line.number, count));
+                self.interleaving
+                    .pass_on(open.conclude(line.number, count), finished);
             }
         } else if let Some(row) = PartialRow::begin(line, self.header()) {
             let open = self.enter(Stage::Rows, line);
             open.give_up_partial_row();
-            open.try_row(row, line, finished);
+            let ended = open.try_row(row, line);
+            self.pass_on(ended, finished);
         } else if let Some(open) = &mut self.open {
-            open.read_other(line, finished);
+            let ended = open.read_other(line);
+            self.pass_on(ended, finished);
         }
     }
 
     fn finish(&mut self, finished: &mut VecDeque<Run>) {
-        if let Some(open) = self.open.take() {
-            finished.push_back(open.break_off());
-        }
+        self.break_off(finished);
+        self.interleaving.release(finished);
     }
 }
 
 impl NcclTests {
+    /// The quick way for a line that is one whole row of the open table. Returns whether it was.
+    pub fn read_whole_row(&mut self, line: &Line, finished: &mut VecDeque<Run>) -> bool {
+        let Some(open) = &mut self.open else {
+            return false;
+        };
+        if open.stage != Stage::Rows || open.partial_row.is_some() || line.glued.is_some() {
+            return false;
+        }
+        let Some((row, shape)) = whole_row(line, open.header.as_ref(), open.ranks.count()) else {
+            return false;
+        };
+        let ended = open.add_row(row, shape, line.number);
+        self.pass_on(ended, finished);
+        true
+    }
+
+    fn pass_on(&mut self, ended: Option<Run>, finished: &mut VecDeque<Run>) {
+        if let Some(run) = ended {
+            self.interleaving.pass_on(run, finished);
+        }
+    }
+
+    fn break_off(&mut self, finished: &mut VecDeque<Run>) {
+        let Some(open) = self.open.take() else { return };
+        if open.first_failure.is_none() {
+            self.interleaving.note_silent_break();
+        }
+        self.interleaving.pass_on(open.break_off(), finished);
+    }
+
     /// Moves the run in progress to `stage`. If there is none, one begins at this line.
     fn enter(&mut self, stage: Stage, line: &Line) -> &mut OpenRun {
         let open = self
@@ -115,6 +153,7 @@ impl NcclTests {
             self.enter(Stage::Rows, line);
         }
         if let Some(open) = &mut self.open {
+            open.run.add_to_identity(&line.text);
             open.first_failure.get_or_insert_with(|| Failure {
                 line: line.number,
                 message: text::one_line(message),
@@ -177,44 +216,6 @@ impl Sweep {
     }
 }
 
-/// What the list of ranks before the table has shown.
-struct RankList {
-    /// `None` once one is missing from the list.
-    listed: Option<u32>,
-    groups: u32,
-    hosts: BTreeSet<String>,
-}
-
-impl RankList {
-    fn add(&mut self, rank: u32, group: u32, host: &str) {
-        if self.listed == Some(rank) {
-            self.listed = rank.checked_add(1);
-        } else {
-            self.listed = None;
-        }
-        self.groups = self.groups.max(group.saturating_add(1));
-        if self.hosts.len() < MAX_HOSTS {
-            self.hosts.insert(text::one_line(host));
-        }
-    }
-
-    /// `None` unless the list is there and whole.
-    fn count(&self) -> Option<u32> {
-        self.listed.filter(|count| *count > 0)
-    }
-
-    /// Enters the ranks, nodes and groups in `run`.
-    fn describe(&self, run: &mut Run) {
-        run.ranks = self.count();
-        if run.ranks.is_some() {
-            run.nodes = Some(self.hosts.len() as u32);
-        }
-        if self.groups > 1 {
-            run.variant.push(format!("{}groups", self.groups));
-        }
-    }
-}
-
 /// A run whose end has not come yet.
 struct OpenRun {
     stage: Stage,
@@ -227,6 +228,8 @@ struct OpenRun {
     /// A row that was interrupted, and waits for its rest.
     partial_row: Option<PartialRow>,
     first_failure: Option<Failure>,
+    /// Whether a row of any sweep in this table has had wrong values.
+    has_wrong_rows: bool,
 }
 
 impl OpenRun {
@@ -235,11 +238,8 @@ impl OpenRun {
             stage,
             run: Run::new("nccl-tests", None, Some(line)),
             sweep: None,
-            ranks: RankList {
-                listed: Some(0),
-                groups: 1,
-                hosts: BTreeSet::new(),
-            },
+            ranks: RankList::new(),
+            has_wrong_rows: false,
             header: None,
             shape: None,
             partial_row: None,
@@ -266,23 +266,21 @@ impl OpenRun {
         }
     }
 
-    /// Reads a line that begins neither a stage nor a row.
-    fn read_other(&mut self, line: &Line, finished: &mut VecDeque<Run>) {
+    /// Reads a line that begins neither a stage nor a row. Returns the sweep that it has ended, if any.
+    fn read_other(&mut self, line: &Line) -> Option<Run> {
         if self.partial_row.is_none() {
             self.read_comment(line);
-        } else if let Some(mut row) = self.partial_row.take_if(|row| row.is_continued_by(line)) {
-            row.append(line);
-            self.try_row(row, line, finished);
+            return None;
         }
+        let mut row = self.partial_row.take_if(|row| row.is_continued_by(line))?;
+        row.append(line);
+        self.try_row(row, line)
     }
 
     fn read_comment(&mut self, line: &Line) {
-        if line.contains(" Pid ")
-            && let Some(rank) = line.number_after("Rank ")
-            && let Some(host) = line.after(" on ")
-        {
-            let group = line.number_after("Group ").unwrap_or(0);
-            self.ranks.add(rank, group, host);
+        if self.ranks.read(line) {
+            self.run
+                .add_to_identity(line.after(" Pid ").unwrap_or_default());
         } else if let Some(sweep) = &mut self.sweep
             && let Some(bytes) = line.after("Reducing maxBytes to")
         {
@@ -298,28 +296,35 @@ impl OpenRun {
                 );
             }
         } else if self.stage == Stage::Ranks && is_ellipsis(line) {
-            self.ranks.listed = None;
+            self.ranks.note_gap();
         } else if self.stage >= Stage::Header && is_mangled_row(line) {
             self.mark_unreadable(line.number, "these numbers belong to no row");
         }
     }
 
     /// Adds the row if `line` has completed it, and otherwise keeps it for the next line.
-    fn try_row(&mut self, mut partial: PartialRow, line: &Line, finished: &mut VecDeque<Run>) {
+    fn try_row(&mut self, mut partial: PartialRow, line: &Line) -> Option<Run> {
         if let Some(glued) = &line.glued {
             partial.append_glued(glued, self.header.as_ref());
         }
         match partial.parse(self.header.as_ref(), self.ranks.count()) {
             Parsed::Incomplete => self.partial_row = Some(partial),
             Parsed::Unreadable(why) => self.mark_unreadable(partial.line, why),
-            Parsed::Complete(row, shape) => {
-                if self.begins_next_sweep(&row, &shape) {
-                    finished.push_back(self.split_off_run(partial.line));
-                }
-                add_row(&mut self.run, *row, partial.line);
-                self.shape = Some(shape);
-            }
+            Parsed::Complete(row, shape) => return self.add_row(*row, shape, partial.line),
         }
+        None
+    }
+
+    /// Returns the sweep before the row, if the row begins another.
+    fn add_row(&mut self, row: Row, shape: Shape, line: u64) -> Option<Run> {
+        let mut ended = None;
+        if self.begins_next_sweep(&row, &shape) {
+            ended = Some(self.split_off_run(line));
+        }
+        self.has_wrong_rows |= row.wrong.is_some_and(|wrong| wrong > 0);
+        add_row(&mut self.run, row, line);
+        self.shape = Some(shape);
+        ended
     }
 
     /// One table can hold several sweeps: cycles, or one for each type, operation and root.
@@ -340,6 +345,7 @@ impl OpenRun {
     fn split_off_run(&mut self, next_line: u64) -> Run {
         let next = Run {
             variant: self.run.variant.clone(),
+            identity: self.run.identity,
             ..Run::new(&self.run.tool, self.run.test.as_deref(), Some(next_line))
         };
         let mut run = std::mem::replace(&mut self.run, next);
@@ -364,6 +370,8 @@ impl OpenRun {
     fn conclude(mut self, line: u64, wrong: &str) -> Run {
         self.give_up_partial_row();
         match wrong.parse::<u64>() {
+            // The count is of all sweeps, and the rows have shown whose it is.
+            Ok(1..) if self.has_wrong_rows => {}
             Ok(1..) => {
                 let what = format!("{wrong} out of bounds");
                 fail(&mut self.run, line, Reason::WrongData, what);

@@ -1,20 +1,20 @@
 //! The OSU micro-benchmarks. The first column after the size is the result.
 
 use std::collections::VecDeque;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-use super::lines::{Line, captures, patterns};
+use super::lines::Line;
 use super::{
     MEGABYTE, MICROSECOND, ROW_DOES_NOT_FIT, Reader, add_row, fail, fail_for_no_result,
     is_any_heading, quantity, reports_death,
 };
+use crate::formats::patterns::{captures, patterns};
 use crate::model::{Reason, Row, Run, text};
 
 patterns! {
     /// The group is the test's name.
     TITLE = r"(?:^|#) *OSU ([ -~]+?)(?: Test)?(?: +v\d[!-~]*)?$";
+    /// A header that shows a table to be OSU's without its title. People's own tables have sizes and times too.
+    OWN_HEADER = r"^[# ]*Size +(?:(?:Avg )?Latency|Bandwidth|Overall|MB/s)";
     /// The groups are the column of sizes, if there is one, and the result's unit.
     HEADER = r"(?:^|#) *(?:(Size) +)?[A-Za-z -]*?(\(us\)|\(?MB/s\)?)";
 }
@@ -23,8 +23,8 @@ pub(super) fn is_heading(line: &Line) -> bool {
     if TITLE.is_match(&line.text) {
         return true;
     }
-    let text = line.text.trim_start_matches(['#', ' ']);
-    text.starts_with("Size ") && HEADER.is_match(&line.text)
+    let is_markdown = line.whole.contains('|') && !line.contains("#");
+    !is_markdown && OWN_HEADER.is_match(&line.text) && HEADER.is_match(&line.text)
 }
 
 #[derive(Default)]
@@ -44,13 +44,13 @@ impl Reader for Osu {
                 ..Run::new("osu", Some(&test), Some(line.number))
             });
         } else if let Some(columns) = Columns::from_header(line)
-            && (self.run.is_some() || is_heading(line))
+            && (self.awaits_header() || is_heading(line))
         {
             self.begin_table(line, finished);
             self.columns = Some(columns);
         } else if let Some(run) = &mut self.run {
-            if is_any_heading(line) {
-                // Another tool's table.
+            if is_any_heading(line) || Columns::from_header(line).is_some() {
+                // Another tool's table, or somebody's own.
                 self.finish(finished);
             } else {
                 read_body(run, self.columns, line);
@@ -71,6 +71,10 @@ impl Reader for Osu {
 }
 
 impl Osu {
+    fn awaits_header(&self) -> bool {
+        self.run.is_some() && self.columns.is_none()
+    }
+
     /// Makes sure that a run without rows is in progress.
     fn begin_table(&mut self, header: &Line, finished: &mut VecDeque<Run>) {
         match &self.run {

@@ -1,15 +1,14 @@
 //! `ib_write_bw` and its siblings. In a loopback, server and client often share the log.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-use super::lines::{Line, patterns};
+use super::lines::Line;
 use super::{
     MICROSECOND, ROW_DOES_NOT_FIT, Reader, add_row, fail, fail_for_no_result, is_any_heading,
     quantity, reports_death,
 };
+use crate::formats::patterns::patterns;
+use crate::model::units::{BYTES_PER_GIGABIT, MIB};
 use crate::model::{Reason, Row, Run, text};
 
 /// Bounds a run's devices, its LIDs and its other variants.
@@ -19,6 +18,25 @@ const FAILURES: [&str; 3] = [
     "Failed to complete run_iter",
     "Failed status",
 ];
+/// What perftest says as it gives up before its banner, so that nothing else shows the run.
+const SET_UP_FAILURES: [&str; 10] = [
+    "Couldn't allocate MR",
+    "Couldn't allocate context",
+    "Couldn't create IB resources",
+    "Couldn't get context for the device",
+    "Couldn't init memory",
+    "Couldn't initialize CUDA",
+    "Failed to negotiate parameters",
+    "Unable to create RDMA_CM resources",
+    "Unable to find the Infiniband/RoCE device",
+    "Unable to init the socket connection",
+];
+/// With `--report-both`, each of these heads one more table of the same run.
+const SIDES: [(&str, &str); 2] = [
+    ("Local results", "local_side"),
+    ("Remote results", "remote_side"),
+];
+
 /// What perftest says, before its banner, when its buffer is on a GPU.
 const SIGNS_OF_GPU: [&str; 3] = ["cuMemAlloc", "GPU buffer", "Using ROCm Device"];
 /// The result is in the first of these columns that the table has.
@@ -49,8 +67,17 @@ impl Reader for Perftest {
             self.read_heading(line, finished);
             return;
         }
-        if line.contains_any(&SIGNS_OF_GPU) {
+        // A run that has ended says that it is "deallocating" its buffer.
+        if line.contains_any(&SIGNS_OF_GPU) && !line.contains("deallocating") {
             self.next_uses_gpu = true;
+        }
+        if line.contains_any(&SET_UP_FAILURES) {
+            self.fail_set_up(line, finished);
+            return;
+        }
+        if let Some((_, side)) = SIDES.iter().find(|(heading, _)| line.contains(heading)) {
+            self.begin_side(side, line, finished);
+            return;
         }
         let Some(open) = &mut self.open else {
             return;
@@ -90,16 +117,46 @@ impl Perftest {
                 self.finish(finished);
             }
         }
-        let open = self.open.get_or_insert_with(|| OpenRun::new(line.number));
-        if self.next_uses_gpu {
-            self.next_uses_gpu = false;
-            open.add_variant("gpu");
-        }
+        let open = self.open_run(line);
         if test.is_some() {
             open.run.test = test;
         } else {
             open.read_header(line);
         }
+    }
+
+    /// The run in progress. If there is none, one begins at this line.
+    fn open_run(&mut self, line: &Line) -> &mut OpenRun {
+        let open = self.open.get_or_insert_with(|| OpenRun::new(line.number));
+        if self.next_uses_gpu {
+            self.next_uses_gpu = false;
+            open.add_variant("gpu");
+        }
+        open
+    }
+
+    fn fail_set_up(&mut self, line: &Line, finished: &mut VecDeque<Run>) {
+        if self
+            .open
+            .as_ref()
+            .is_some_and(|open| !open.run.rows.is_empty())
+        {
+            self.finish(finished);
+        }
+        let run = &mut self.open_run(line).run;
+        fail(run, line.number, Reason::Crashed, &line.text);
+    }
+
+    fn begin_side(&mut self, side: &'static str, line: &Line, finished: &mut VecDeque<Run>) {
+        let Some(mut next) = self.open.clone() else {
+            return;
+        };
+        self.finish(finished);
+        next.run.rows.clear();
+        next.run.line = Some(line.number);
+        next.last_row_text.clear();
+        next.side = Some(side);
+        self.open = Some(next);
     }
 }
 
@@ -134,8 +191,11 @@ impl PreviousRun {
 }
 
 /// A run whose end has not come yet.
+#[derive(Clone)]
 struct OpenRun {
     run: Run,
+    /// Set for the table of one direction.
+    side: Option<&'static str>,
     devices: BTreeSet<String>,
     lids: BTreeSet<String>,
     /// `None` until a header has been read.
@@ -150,6 +210,7 @@ impl OpenRun {
                 ranks: Some(2),
                 ..Run::new("perftest", None, Some(line))
             },
+            side: None,
             devices: BTreeSet::new(),
             lids: BTreeSet::new(),
             columns: None,
@@ -206,6 +267,9 @@ impl OpenRun {
         {
             self.devices.insert(text::slug(device));
         }
+        if line.contains("address: LID") {
+            self.run.add_to_identity(&line.text);
+        }
         if let Some(lid) = line.after("address: LID")
             && self.lids.len() < MAX_NAMES
         {
@@ -241,6 +305,7 @@ impl OpenRun {
                 run.nodes = Some(1);
             }
         }
+        run.variant.extend(self.side.map(str::to_owned));
         if run.rows.is_empty() {
             fail_for_no_result(&mut run);
         }
@@ -274,8 +339,8 @@ impl Columns {
         let (_, unit) = names[result].split_once('[')?;
         let unit = match unit {
             // perftest has always meant mebibytes, and has said so since 2023.
-            "MB/sec]" | "MiB/sec]" => Unit::Rate(f64::from(1 << 20)),
-            "Gb/sec]" => Unit::Rate(1e9 / 8.0),
+            "MB/sec]" | "MiB/sec]" => Unit::Rate(MIB as f64),
+            "Gb/sec]" => Unit::Rate(BYTES_PER_GIGABIT),
             "usec]" => Unit::Microseconds,
             _ => return None,
         };

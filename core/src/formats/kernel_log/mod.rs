@@ -6,6 +6,7 @@ mod tests;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
+use super::patterns::patterns;
 use crate::model::kernel_messages::{KERNEL_MESSAGES, LINK_DETECTION_FAILED};
 use crate::model::{EventClass, EventSource, NODE, is_address};
 
@@ -16,6 +17,13 @@ const XID_JOB_ENDED: u32 = 45;
 /// The lines of one event are no further apart than this.
 const SAME_EVENT_SECONDS: f64 = 10.0;
 const MAX_REMEMBERED_DEVICES: usize = 1024;
+
+patterns! {
+    SAVED_STAMP = concat!(
+        r"^(?:kern +:|<\d>)?\[(?: *\d+\.\d{6}|[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ [\d:]{8} \d{4}| *\+\d+\.\d{6})\] ",
+        r"|^kern +:|\bkernel: |^(?:,\d{6}[+-][\d:]+ )",
+    );
+}
 
 /// An error that a driver has logged about one device.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +42,11 @@ pub(crate) fn stamp(line: &str) -> Option<(u64, f64)> {
     let sequence: u64 = fields.next()?.parse().ok()?;
     let microseconds: u64 = fields.next()?.parse().ok()?;
     Some((sequence, microseconds as f64 / 1e6))
+}
+
+/// Whether the line begins as dmesg, syslog or the journal begin the kernel's.
+pub(crate) fn is_stamped(line: &str) -> bool {
+    stamp(line).is_some() || SAVED_STAMP.is_match(line)
 }
 
 /// Finds the events in a log, whose lines it must be given in order.

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
+use super::historian::Historian;
 use super::published::Published;
 use super::storage::StateKeeper;
 use super::threads::RoundRequest;
 use crate::fabric::view::Briefing;
+use crate::history;
 use crate::model::{Probe, Timestamp};
 use crate::monitor::inbox::{Input, Request, Response};
 use crate::monitor::log;
@@ -52,8 +54,9 @@ pub(super) struct ProbeThreads {
 
 pub(super) struct EventLoop {
     scheduler: ProbeScheduler,
-    /// `None` in a monitor that stores nothing.
+    /// Like the next, `None` in a monitor that stores nothing.
     keeper: Option<StateKeeper>,
+    historian: Option<Historian>,
     clock: Clock,
     probe_threads: ProbeThreads,
     published: Arc<Published>,
@@ -66,6 +69,7 @@ impl EventLoop {
     pub fn new(
         scheduler: ProbeScheduler,
         keeper: Option<StateKeeper>,
+        historian: Option<Historian>,
         clock: Clock,
         probe_threads: ProbeThreads,
         published: Arc<Published>,
@@ -74,6 +78,7 @@ impl EventLoop {
         Self {
             scheduler,
             keeper,
+            historian,
             clock,
             probe_threads,
             published,
@@ -98,6 +103,9 @@ impl EventLoop {
         }
         if let Some(keeper) = &mut self.keeper {
             keeper.sync_with_copy(&mut self.scheduler);
+        }
+        if let Some(historian) = self.historian.take() {
+            historian.stop();
         }
     }
 
@@ -177,9 +185,13 @@ impl EventLoop {
     }
 
     fn edit(&mut self, edit: Edit) -> Response {
+        let event = history::of_edit(&edit);
         let edited = self.scheduler.edit(edit, self.clock.now());
         if let Ok(entries) = &edited {
             log::edit(entries);
+            if let (Some(historian), Some(event)) = (&self.historian, event) {
+                historian.note_event(event);
+            }
         }
         if let Some(keeper) = &mut self.keeper {
             keeper.sync_with_copy(&mut self.scheduler);
@@ -218,5 +230,8 @@ impl EventLoop {
         let after = Arc::new(after);
         self.published.replace(Arc::clone(&after));
         log::changes(&before, &after);
+        if let Some(historian) = &self.historian {
+            historian.note_snapshot(after);
+        }
     }
 }

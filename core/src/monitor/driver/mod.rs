@@ -8,9 +8,11 @@
 //! | `linkpulse-gaps` | watches for pauses and for gaps between jobs, in a periodic monitor |
 //! | `linkpulse-fabric` | keeps the peer port, and starts a `linkpulse-peer` for each turn that it serves |
 //! | `linkpulse-jobs` | reads what jobs report, in a periodic monitor; [`crate::jobs`] starts others for it |
+//! | `linkpulse-past` | writes the history, in a periodic monitor |
 //! | `linkpulse-disk` | makes one call on the state directory, and is abandoned if that blocks |
 
 mod event_loop;
+mod historian;
 mod published;
 mod storage;
 mod threads;
@@ -26,6 +28,8 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 
 use self::event_loop::{Clock, EventLoop, ProbeThreads};
+use self::historian::Historian;
+pub use self::historian::RecentEvents;
 pub(crate) use self::published::Published;
 use self::storage::StateKeeper;
 use super::inbox::Inbox;
@@ -39,12 +43,14 @@ use crate::model::{Probe, Reason, Storage, Timestamp};
 use crate::runner::{OccupancyTracker, PassiveRunner, Runner};
 use crate::state::{NodeState, Reference};
 use crate::store::Store;
+use crate::sys::boot;
 use crate::worker::{Interrupt, Workers};
 
 /// A running scheduler. Dropping it kills its workers and joins its threads.
 pub(crate) struct Driver {
     inbox: Inbox,
     published: Arc<Published>,
+    pub recent_events: RecentEvents,
     interrupt: Interrupt,
     /// In the order in which they are joined.
     threads: Vec<JoinHandle<()>>,
@@ -103,6 +109,7 @@ impl Driver {
         let mut driver = Self {
             inbox,
             published: Arc::new(Published::new(snapshot, fresh_for.unwrap_or(Duration::MAX))),
+            recent_events: RecentEvents::default(),
             interrupt: Interrupt::new()?,
             threads: Vec::new(),
         };
@@ -148,11 +155,21 @@ impl Driver {
             passive: passive.triggers,
             briefing,
         };
+        let mut historian = None;
+        if let Some(store) = &store {
+            let boot_id = boot::id(&settings.path.procfs);
+            historian = Some(Historian::start(
+                store.dir().history(),
+                boot_id,
+                driver.recent_events.clone(),
+            )?);
+        }
         let keeper =
             store.map(|store| StateKeeper::new(store, scheduler.state.clone(), driver.inbox()));
         let event_loop = EventLoop::new(
             scheduler,
             keeper,
+            historian,
             clock,
             probe_threads,
             Arc::clone(&driver.published),

@@ -1,8 +1,12 @@
 //! `import`: results that another program measured, read from its log. It is fed, and never run.
 
+mod figure;
+mod floor;
+mod origins;
 mod report;
 mod series;
 
+pub use self::origins::{Beside, LowResult};
 pub(crate) use self::report::{KnownSeries, report};
 pub use self::series::{Imported, Imports};
 use super::spec::{DataPath, Exports, Fed, ProbeSpec, Scope, Source, TargetSeries};

@@ -105,6 +105,14 @@ fn result(series: &Imported, target: &Target) -> Result<TargetReport, String> {
     Ok(result)
 }
 
+impl Imported {
+    /// Whether it counts for the series `target`.
+    pub(crate) fn is_of(&self, target: &Target) -> bool {
+        let own = Target::Named(self.name.clone());
+        own == *target || (self.has_died() && could_be(&own, target))
+    }
+}
+
 /// Whether a run that died could have been of `series`. Such a run shows less of its name than
 /// one that ended: no size, no data type, perhaps not its test.
 fn could_be(died: &Target, series: &Target) -> bool {

@@ -1,21 +1,22 @@
 //! Sorts the runs of a benchmark's log into series, with one value each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::figure::{Figure, figures};
+use super::origins::{LowResult, Origins};
 use crate::model::settings::spell_size;
 use crate::model::units::median;
 use crate::model::{
-    FeedTerms, InvalidInput, Measure, Outcome, Reason, Row, Run, SiblingClass, Target, text,
+    Digest, FeedTerms, InvalidInput, Measure, Outcome, Reason, Run, SiblingClass, Target, text,
 };
 
-/// A collective below this size is judged by its time: its bandwidth is printed with too few digits.
-const FILLS_A_LINK: u64 = 1 << 20;
-/// What a table prints as 0.00 GB/s.
-const LEAST_BANDWIDTH: f64 = 5e6;
 const MAX_SERIES: usize = 1000;
 const MAX_REPEATS: usize = 1000;
+const MAX_ORIGINS: usize = 100_000;
+/// Copies of later runs than these are not noticed, which keeps the memory bounded.
+const MAX_DIGESTS: usize = 100_000;
 const MAX_VARIANTS: usize = 6;
 /// Imports come nightly, so a dozen for a baseline would take too long.
 const IMPORTS_FOR_A_VERDICT: u32 = 3;
@@ -35,6 +36,15 @@ pub struct Imported {
     pub detail: String,
     /// What is judged, and the median of the runs in its base unit.
     pub reading: Option<(Measure, f64)>,
+    /// On how many hosts, or sets of hosts, those runs were. A file stands for hosts that it does not name.
+    #[serde(skip)]
+    pub origins: usize,
+    /// Those of them that are far below the others, or below what their GPUs should give.
+    #[serde(skip)]
+    pub low: Vec<LowResult>,
+    /// Equal for two imports of the same runs. `None` if they are not from a log.
+    #[serde(default)]
+    pub(crate) digest: Option<u64>,
     /// The parts of the name that `target` spells.
     pub(super) name: Vec<String>,
     pub(super) size_bytes: u64,
@@ -48,6 +58,10 @@ pub struct Imports {
     name: Option<String>,
     /// By target.
     series: BTreeMap<String, Repeats>,
+    file: String,
+    origin_count: usize,
+    digests: HashSet<u64>,
+    copies: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -55,14 +69,8 @@ struct Repeats {
     /// The first run, unless a later one had wrong data.
     deciding: Imported,
     values: Vec<f64>,
-}
-
-/// The one figure that stands for a run.
-#[derive(Clone, Copy)]
-struct Figure {
-    size_bytes: u64,
-    measure: Measure,
-    value: f64,
+    origins: Origins,
+    digest: Option<u64>,
 }
 
 impl Imports {
@@ -70,19 +78,47 @@ impl Imports {
     pub fn new(name: Option<&str>) -> Self {
         Self {
             name: name.map(str::to_owned),
-            series: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
-    /// A run that could not be read, or was skipped, is left out.
+    /// Names the file that the next runs are from. It stands for the host of a run that names none.
+    pub fn begin_file(&mut self, name: &str) {
+        self.file = text::one_line(name);
+    }
+
+    /// A run that could not be read, or was skipped, is left out. So is a copy of an earlier one.
     ///
     /// # Errors
-    /// If that makes more than 1,000 series.
+    /// If that makes more than 1,000 series, or 100,000 hosts over all series.
     pub fn add(&mut self, run: &Run) -> Result<(), InvalidInput> {
         if !matches!(run.reason.outcome(), Outcome::Ok | Outcome::Failed) {
             return Ok(());
         }
-        let new = self.imported(run);
+        let has_ended = matches!(run.reason, Reason::Measured | Reason::WrongData);
+        let figures = if has_ended { figures(run) } else { Vec::new() };
+        // Our own benchmark's run has no line: it has just been made, whatever it looks like.
+        let digest = run.line.map(|_| run.digest());
+        if figures.is_empty() {
+            return self.add_figure(run, None, digest);
+        }
+        for figure in figures {
+            self.add_figure(run, Some(figure), digest)?;
+        }
+        Ok(())
+    }
+
+    fn add_figure(
+        &mut self,
+        run: &Run,
+        figure: Option<Figure>,
+        digest: Option<u64>,
+    ) -> Result<(), InvalidInput> {
+        let mut new = self.imported(run, figure);
+        new.digest = digest.map(|digest| digest_within(&new.target, digest));
+        if new.digest.is_some_and(|digest| self.is_copy(digest)) {
+            return Ok(());
+        }
         if self.series.len() >= MAX_SERIES && !self.series.contains_key(&new.target) {
             let limit = format!("one import can have at most {MAX_SERIES} series");
             return Err(InvalidInput(limit));
@@ -93,16 +129,47 @@ impl Imports {
             .or_insert_with(|| Repeats {
                 deciding: new.clone(),
                 values: Vec::new(),
+                origins: Origins::default(),
+                digest: None,
             });
-        if let Some((_, value)) = new.reading
-            && repeats.values.len() < MAX_REPEATS
-        {
-            repeats.values.push(value);
+        if let Some(digest) = new.digest {
+            // A sum, so that the order of the files does not count.
+            repeats.digest = Some(repeats.digest.unwrap_or(0).wrapping_add(digest));
+        }
+        if let (Some(figure), Some(_)) = (figure, new.reading) {
+            if repeats.values.len() < MAX_REPEATS {
+                repeats.values.push(figure.value);
+            }
+            let origins_before = repeats.origins.count();
+            repeats.origins.add(run, &self.file, figure);
+            self.origin_count += repeats.origins.count() - origins_before;
         }
         if new.reason == Reason::WrongData && repeats.deciding.reason != Reason::WrongData {
             repeats.deciding = new;
         }
+        if self.origin_count > MAX_ORIGINS {
+            let limit =
+                format!("one import can have at most {MAX_ORIGINS} hosts, over all its series");
+            return Err(InvalidInput(limit));
+        }
         Ok(())
+    }
+
+    /// Whether a run with this digest has been added before.
+    fn is_copy(&mut self, digest: u64) -> bool {
+        if self.digests.contains(&digest) {
+            self.copies += 1;
+            return true;
+        }
+        if self.digests.len() < MAX_DIGESTS {
+            self.digests.insert(digest);
+        }
+        false
+    }
+
+    /// How many results were left out as copies of earlier ones.
+    pub fn copies(&self) -> usize {
+        self.copies
     }
 
     /// One entry for each series. A run that died comes before those of its kind that did not.
@@ -110,8 +177,13 @@ impl Imports {
         let mut all = Vec::new();
         for repeats in self.series.values() {
             let mut series = repeats.deciding.clone();
-            if let Some((_, value)) = &mut series.reading {
+            series.digest = repeats.digest;
+            if let Some((measure, value)) = &mut series.reading {
                 *value = median(repeats.values.iter().copied());
+                series.origins = repeats.origins.count();
+                series.low = repeats
+                    .origins
+                    .low_results(*measure, series.terms.least_margin);
             }
             all.push(series);
         }
@@ -119,10 +191,8 @@ impl Imports {
         all
     }
 
-    /// What this one run says.
-    fn imported(&self, run: &Run) -> Imported {
-        let has_ended = matches!(run.reason, Reason::Measured | Reason::WrongData);
-        let figure = if has_ended { figure(run) } else { None };
+    /// What this one run says of one series.
+    fn imported(&self, run: &Run, figure: Option<Figure>) -> Imported {
         let size_bytes = figure.map_or(0, |figure| figure.size_bytes);
         let (why, reading) = match (run.reason, figure) {
             (Reason::Measured, None) => (Reason::Crashed.because("it has no result"), None),
@@ -138,6 +208,9 @@ impl Imports {
             reason: why.reason,
             detail: why.detail,
             reading,
+            origins: 0,
+            low: Vec::new(),
+            digest: None,
             name,
             size_bytes,
             sibling_class: sibling_class(run),
@@ -172,50 +245,11 @@ impl Imported {
     }
 }
 
-/// A run's bandwidth at its largest size, or else its time at its smallest.
-fn figure(run: &Run) -> Option<Figure> {
-    if let Some(bandwidth) = bandwidth_figure(run) {
-        return Some(bandwidth);
-    }
-    let sizes = run.rows.iter().map(|row| row.size_bytes);
-    let smallest = sizes.filter(|size| *size > 0).min().unwrap_or(0);
-    figure_at(run, smallest, Measure::Latency, |row| row.seconds)
-}
-
-fn bandwidth_figure(run: &Run) -> Option<Figure> {
-    let largest = run.rows.iter().map(|row| row.size_bytes).max()?;
-    let is_collective = run
-        .rows
-        .iter()
-        .any(|row| row.bus_bandwidth_bytes_per_second.is_some());
-    if is_collective && largest < FILLS_A_LINK {
-        return None;
-    }
-    // With one rank, the bus bandwidth is 0 by its definition.
-    if is_collective && run.ranks != Some(1) {
-        return figure_at(run, largest, Measure::BusBandwidth, |row| {
-            Some(row.bus_bandwidth_bytes_per_second?.max(LEAST_BANDWIDTH))
-        });
-    }
-    figure_at(run, largest, Measure::Bandwidth, |row| {
-        row.bandwidth_bytes_per_second
-    })
-}
-
-/// The median of what `read` gives for the rows of this size, if that is a usable value.
-fn figure_at(
-    run: &Run,
-    size_bytes: u64,
-    measure: Measure,
-    read: fn(&Row) -> Option<f64>,
-) -> Option<Figure> {
-    let rows = run.rows.iter().filter(|row| row.size_bytes == size_bytes);
-    let value = median(rows.filter_map(read));
-    (value.is_normal() && value > 0.0).then_some(Figure {
-        size_bytes,
-        measure,
-        value,
-    })
+fn digest_within(series: &str, of_run: u64) -> u64 {
+    let mut digest = Digest::default();
+    digest.add_text(series);
+    digest.add_number(of_run);
+    digest.finish()
 }
 
 /// Omniperf measures each GPU of a node with the same test, so those runs should agree.

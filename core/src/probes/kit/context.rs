@@ -24,12 +24,19 @@ pub(crate) struct WorkerContext {
 
 impl WorkerContext {
     /// Sets the process's environment, so it must come before any vendor library is loaded.
+    ///
+    /// `shared_log` is for NCCL's log, where a user wants to read that.
     pub fn prepare(
         settings: Settings,
         targets: &[PlannedTarget],
         reach: Reach,
+        shared_log: Option<File>,
     ) -> Result<Self, ProbeError> {
-        let nccl_log = memory::anonymous_file().map_err(ProbeError::system("create a log file"))?;
+        let log_variables = environment::log_variables(shared_log.is_some());
+        let nccl_log = match shared_log {
+            Some(file) => file,
+            None => memory::anonymous_file().map_err(ProbeError::system("create a log file"))?,
+        };
         let gpus: Vec<_> = targets.iter().flat_map(PlannedTarget::gpus).collect();
         let vendor = gpus.first().map_or(Vendor::Nvidia, |gpu| gpu.vendor);
         let mut nccl_settings = inventory::nccl_settings(vendor);
@@ -39,6 +46,7 @@ impl WorkerContext {
         }
         environment::set_up(&settings, vendor, &gpus);
         process::set_environment(&overrides);
+        process::set_environment(&log_variables);
         Ok(Self {
             settings,
             nccl_log,

@@ -123,8 +123,6 @@ pub(super) fn nccl_overrides(
         ("NCCL_SOCKET_IFNAME", Some("=lo".into())),
         ("NCCL_RAS_ENABLE", Some("0".into())),
         ("NCCL_COMM_ID", None),
-        ("NCCL_DEBUG", Some("INFO".into())),
-        ("NCCL_DEBUG_SUBSYS", Some("INIT".into())),
         ("NCCL_DEBUG_FILE", Some(log_path.into())),
         // A profiler would take the worker for a job, and may slow it.
         ("NCCL_PROFILER_PLUGIN", Some("none".into())),
@@ -139,6 +137,30 @@ pub(super) fn nccl_overrides(
         variables.push(("NCCL_MULTI_RANK_GPU_ENABLE", Some("1".into())));
     }
     variables
+}
+
+/// What NCCL must log for its transports to be seen, and more where a user who reads the log has asked for it.
+pub(super) fn log_variables(is_read_by_user: bool) -> [(&'static str, Option<OsString>); 2] {
+    const LEVEL: &str = "NCCL_DEBUG";
+    const SUBSYSTEMS: &str = "NCCL_DEBUG_SUBSYS";
+    if !is_read_by_user {
+        return [
+            (LEVEL, Some("INFO".into())),
+            (SUBSYSTEMS, Some("INIT".into())),
+        ];
+    }
+    let wants_trace = std::env::var(LEVEL).is_ok_and(|level| level.eq_ignore_ascii_case("TRACE"));
+    let level = if wants_trace { "TRACE" } else { "INFO" };
+    let subsystems = match std::env::var(SUBSYSTEMS) {
+        // A list that begins so says what to leave out.
+        Ok(list) if list.starts_with('^') => Some(list),
+        Ok(list) => Some(format!("INIT,{list}")),
+        Err(_) => None,
+    };
+    [
+        (LEVEL, Some(level.into())),
+        (SUBSYSTEMS, subsystems.map(Into::into)),
+    ]
 }
 
 fn set(name: &str, value: &str) {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rail::{RailAnswer, RailRequest};
-use crate::model::{Collective, PlannedTarget, Priority, ProbeError, Transport};
+use crate::model::{Collective, PlannedTarget, Priority, Probe, ProbeError, Transport};
 use crate::sys::nccl::UniqueId;
 
 /// What a benchmark moves.
@@ -16,6 +16,26 @@ pub enum Transfer {
     Rdma,
     /// Copies between two processes, as in `host_copy`.
     Copy,
+    /// Copies between the host and each GPU, as in `pcie`.
+    Pcie,
+    /// Copies from GPU to GPU, as in `peer_copy`.
+    PeerCopy,
+    /// Puts from each GPU to the next, as in `nvshmem`.
+    Nvshmem,
+}
+
+impl Transfer {
+    /// The probe whose code makes it.
+    pub(crate) fn probe(self) -> Probe {
+        match self {
+            Self::Collective(_) => Probe::Allreduce,
+            Self::Rdma => Probe::RdmaLoopback,
+            Self::Copy => Probe::HostCopy,
+            Self::Pcie => Probe::Pcie,
+            Self::PeerCopy => Probe::PeerCopy,
+            Self::Nvshmem => Probe::Nvshmem,
+        }
+    }
 }
 
 /// What a worker is started for.
@@ -23,6 +43,8 @@ pub enum Transfer {
 pub(crate) struct Task {
     pub transfer: Transfer,
     pub planned: PlannedTarget,
+    /// No step is larger.
+    pub largest_bytes: u64,
     /// Environment variables to set, or to remove.
     pub variables: Vec<(String, Option<String>)>,
     /// Whether this process has rank 0.
@@ -81,6 +103,17 @@ pub(crate) struct Timing {
     pub fault: Option<ProbeError>,
     pub transports: Vec<Transport>,
     pub remark: String,
+}
+
+impl Timing {
+    /// Of a transfer whose data was right.
+    pub fn of(means: &str, seconds: f64) -> Self {
+        Self {
+            means: means.to_owned(),
+            seconds: vec![seconds],
+            ..Self::default()
+        }
+    }
 }
 
 /// The process that drives the sweep.

@@ -9,14 +9,14 @@ use crate::model::settings::Libraries;
 use crate::model::{ProbeError, Vendor};
 use crate::probes::kit::pattern::{POISON, Pattern};
 use crate::probes::kit::staging::Staging;
+use crate::probes::kit::sweep::Step;
 use crate::probes::kit::threads::in_parallel;
 use crate::sys::channel::Channel;
 use crate::sys::gpu::{Device, Runtime};
 use crate::sys::nvshmem::{Element, Nvshmem, UniqueId};
 use crate::sys::shortage::ShortageWatch;
 
-// All elements must make the same calls, so these counts cannot depend on a time.
-const PUTS: u32 = 8;
+/// All elements must make the same calls, so this cannot depend on a time.
 const BARRIERS: u32 = 8;
 
 /// What the worker tells an element as it starts.
@@ -30,7 +30,7 @@ pub(super) struct Assignment {
     /// The element's number, and how many elements there are.
     pub index: u32,
     pub count: u32,
-    /// The size of one put.
+    /// The size of the largest put.
     pub words: usize,
     pub pattern: Pattern,
 }
@@ -44,7 +44,7 @@ pub(super) enum Message {
     Failed(ProbeError),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Measurement {
     /// The time of one put.
     pub put_seconds: f64,
@@ -55,18 +55,18 @@ pub(super) struct Measurement {
 
 pub(super) fn serve(assignment: &Assignment, mut channel: Channel) -> io::Result<()> {
     let shortage = ShortageWatch::begin();
-    match shortage.vet(measure(assignment, &mut channel)) {
-        Ok(measurement) => {
-            channel.send(&Message::Done(measurement))?;
-            // Waits to be killed: this element's memory must stay until the others are done.
-            channel.receive()
-        }
+    match shortage.vet(serve_steps(assignment, &mut channel, &shortage)) {
+        Ok(()) => Ok(()),
         Err(error) => channel.send(&Message::Failed(error)),
     }
 }
 
-/// Puts to the next element, and verifies what the previous one has put here.
-fn measure(assignment: &Assignment, channel: &mut Channel) -> Result<Measurement, ProbeError> {
+/// Measures each step that the worker asks for, until it is killed. Its memory must stay until the other elements are done.
+fn serve_steps(
+    assignment: &Assignment,
+    channel: &mut Channel,
+    shortage: &ShortageWatch,
+) -> Result<(), ProbeError> {
     let &Assignment {
         index,
         count,
@@ -84,23 +84,33 @@ fn measure(assignment: &Assignment, channel: &mut Channel) -> Result<Measurement
     let staging = Staging::new(&device, words)?;
     let own_pattern = pattern.of_rank(index);
     staging.write(&device, source, |position| own_pattern.word(position))?;
-
     let next = (index + 1) % count;
-    let put = || element.put(source, destination, next);
-    // The first put is a warm-up.
-    time(&element, &device, 1, put)?;
-    device.fill(destination, POISON)?;
-    let put_seconds = time(&element, &device, PUTS, put)?;
-    let barrier_seconds = time(&element, &device, BARRIERS, || element.barrier())?;
-
     let previous_pattern = pattern.of_rank((index + count - 1) % count);
-    let expected = |position| previous_pattern.word(position);
-    staging.verify(&device, &assignment.address, destination, expected)?;
-    Ok(Measurement {
-        put_seconds,
-        barrier_seconds,
-        library_version: nvshmem.version(),
-    })
+
+    loop {
+        let step: Step = channel
+            .receive()
+            .map_err(ProbeError::system("read the next step"))?;
+        let destination = destination.part(0, step.size_bytes as usize / size_of::<u32>());
+        let put = || element.put(source, destination, next);
+        time(&element, &device, step.warmups.max(1), put)?;
+        device.fill(destination, POISON)?;
+        let put_seconds = time(&element, &device, step.iterations, put)?;
+        let barrier_seconds = time(&element, &device, BARRIERS, || element.barrier())?;
+
+        // It has put to the next element, and verifies what the previous one has put here.
+        let expected = |position| previous_pattern.word(position);
+        staging.verify(&device, &assignment.address, destination, expected)?;
+        shortage.check()?;
+        let measurement = Measurement {
+            put_seconds,
+            barrier_seconds,
+            library_version: nvshmem.version(),
+        };
+        channel
+            .send(&Message::Done(measurement))
+            .map_err(ProbeError::system("answer"))?;
+    }
 }
 
 /// Loads the library, and gets the id that all elements share. The first element makes it.

@@ -5,11 +5,13 @@ use std::mem::ManuallyDrop;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
+use serde::Serialize;
+
 use super::element::{Assignment, Message};
 use crate::model::{Probe, ProbeError, Reason};
 use crate::probes::kit::peer::Peer;
 use crate::sys::channel::Channel;
-use crate::sys::nvshmem::UniqueId;
+
 use crate::sys::shortage;
 
 /// How much of a failed element's output is reported.
@@ -26,7 +28,7 @@ pub(super) struct Received {
 
 /// The worker's connections to the elements that it has started.
 pub(super) struct Launcher {
-    /// The size of one put, in bytes.
+    /// The size of the largest put, in bytes.
     size: u64,
     channels: Vec<Channel>,
     sender: Sender<Received>,
@@ -79,10 +81,10 @@ impl Launcher {
             .map_err(ProbeError::system("hear the elements"))
     }
 
-    pub fn broadcast(&self, id: &UniqueId) {
+    pub fn broadcast(&self, message: &impl Serialize) {
         for channel in &self.channels {
             // An element that cannot be told has died, and its forwarding thread says so.
-            let _ = channel.send(id);
+            let _ = channel.send(message);
         }
     }
 }

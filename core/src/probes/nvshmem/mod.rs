@@ -12,6 +12,7 @@ use self::element::{Assignment, Measurement, Message};
 use self::launcher::{Launcher, Received};
 use super::kit::context::WorkerContext;
 use super::kit::pattern::Pattern;
+use super::kit::sweep::{Caller, Step, Task, Timing};
 use super::kit::{gpu_setup, joint_target, repeat_each};
 use super::spec::{
     Active, DataPath, Exports, GpuPeers, Peers, ProbeSpec, Scope, Source, TargetSeries, Transfer,
@@ -57,6 +58,8 @@ pub(super) static SPEC: ProbeSpec = ProbeSpec {
 };
 
 const WORD: usize = size_of::<u32>();
+/// All elements must make the same calls, so this cannot depend on a time.
+const PUTS: u32 = 8;
 
 fn plan(survey: &Survey, settings: &Settings, _: Depth) -> Result<Vec<PlannedTarget>, ProbeError> {
     if !survey.has_nvshmem {
@@ -70,52 +73,136 @@ fn plan(survey: &Survey, settings: &Settings, _: Depth) -> Result<Vec<PlannedTar
 }
 
 fn measure(context: &WorkerContext, target: &PlannedTarget) -> Result<TargetReport, ProbeError> {
-    let settings = &context.settings;
-    let Some((library, _)) = locate(settings) else {
-        return Err(Reason::NoNvshmem.because("NVSHMEM has gone"));
+    let size_bytes = context.settings.probes.nvshmem.size;
+    let elements = Elements::start(context, target, size_bytes)?;
+    let step = Step {
+        size_bytes,
+        warmups: 1,
+        iterations: PUTS,
+        is_each_timed: false,
     };
-    require_peer_access(context, target.gpus())?;
+    let slowest = elements.measure(&step)?;
 
-    let per_gpu = settings.probes.nvshmem.elements_per_gpu as usize;
-    let gpus = repeat_each(target.gpus(), per_gpu);
-    let words = settings.probes.nvshmem.size as usize / WORD;
-    let pattern = Pattern::random();
-    let mut launcher = Launcher::new(settings.probes.nvshmem.size);
-    for (index, gpu) in (0..).zip(&gpus) {
-        let assignment = Assignment {
-            libraries: settings.libraries.clone(),
-            library: library.clone(),
-            address: gpu.address.clone(),
-            index,
-            count: gpus.len() as u32,
-            words,
-            pattern,
-        };
-        launcher
-            .start(&assignment)
-            .map_err(ProbeError::system("start an element"))?;
-    }
-
-    // The slowest element's times count.
-    let mut put_seconds: f64 = 0.0;
-    let mut barrier_seconds: f64 = 0.0;
-    let mut library_version = None;
-    for measurement in wait_for_measurements(&launcher, &gpus, &library)? {
-        put_seconds = put_seconds.max(measurement.put_seconds);
-        barrier_seconds = barrier_seconds.max(measurement.barrier_seconds);
-        library_version = Some(measurement.library_version);
-    }
-
-    let bytes = words * WORD;
-    let sample =
-        |measure, bytes, value| Sample::new(measure, value, gpu_setup(bytes, gpus.iter().copied()));
+    let bytes = size_bytes as usize / WORD * WORD;
+    let sample = |measure, bytes, value| {
+        Sample::new(
+            measure,
+            value,
+            gpu_setup(bytes, elements.gpus.iter().copied()),
+        )
+    };
     let samples = vec![
-        sample(Measure::PutBandwidth, bytes, bytes as f64 / put_seconds),
-        sample(Measure::Latency, 0, barrier_seconds),
+        sample(
+            Measure::PutBandwidth,
+            bytes,
+            bytes as f64 / slowest.put_seconds,
+        ),
+        sample(Measure::Latency, 0, slowest.barrier_seconds),
     ];
     let mut conditions = context.conditions(target.gpus());
-    conditions.library_version = library_version;
+    conditions.library_version = Some(slowest.library_version);
     Ok(TargetReport::measured(&target.target, samples, conditions))
+}
+
+/// A worker's side of `bench nvshmem`.
+pub(super) fn sweep(
+    context: &WorkerContext,
+    task: &Task,
+    caller: &mut impl Caller,
+) -> Result<(), ProbeError> {
+    let elements = Elements::start(context, &task.planned, task.largest_bytes)?;
+    caller.serve(|step| Ok(vec![Timing::of("put", elements.measure(step)?.put_seconds)]))
+}
+
+/// The processing elements of one target, which have each other's id.
+struct Elements<'a> {
+    launcher: Launcher,
+    /// The GPU of each.
+    gpus: Vec<&'a Gpu>,
+}
+
+impl<'a> Elements<'a> {
+    fn start(
+        context: &WorkerContext,
+        target: &'a PlannedTarget,
+        largest_bytes: u64,
+    ) -> Result<Self, ProbeError> {
+        let settings = &context.settings;
+        let Some((library, _)) = locate(settings) else {
+            return Err(Reason::NoNvshmem.because("NVSHMEM has gone"));
+        };
+        require_peer_access(context, target.gpus())?;
+
+        let gpus = repeat_each(
+            target.gpus(),
+            settings.probes.nvshmem.elements_per_gpu as usize,
+        );
+        let pattern = Pattern::random();
+        let mut launcher = Launcher::new(largest_bytes);
+        for (index, gpu) in (0..).zip(&gpus) {
+            let assignment = Assignment {
+                libraries: settings.libraries.clone(),
+                library: library.clone(),
+                address: gpu.address.clone(),
+                index,
+                count: gpus.len() as u32,
+                words: largest_bytes as usize / WORD,
+                pattern,
+            };
+            launcher
+                .start(&assignment)
+                .map_err(ProbeError::system("start an element"))?;
+        }
+        let elements = Self { launcher, gpus };
+        elements.share_id(&library)?;
+        Ok(elements)
+    }
+
+    /// Passes the first element's id on to all.
+    fn share_id(&self, library: &Path) -> Result<(), ProbeError> {
+        match self.next_message() {
+            Ok(Message::Id(id)) => {
+                self.launcher.broadcast(&id);
+                Ok(())
+            }
+            Ok(_) => Err(out_of_turn()),
+            Err(error) => {
+                // The library aborts when it cannot load the plugin that makes the id.
+                if error.reason != Reason::LibraryMissing {
+                    require_bootstrap_plugin(library)?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// The slowest element's times count.
+    fn measure(&self, step: &Step) -> Result<Measurement, ProbeError> {
+        self.launcher.broadcast(step);
+        let mut slowest = Measurement::default();
+        for _ in &self.gpus {
+            let Message::Done(measurement) = self.next_message()? else {
+                return Err(out_of_turn());
+            };
+            slowest.put_seconds = slowest.put_seconds.max(measurement.put_seconds);
+            slowest.barrier_seconds = slowest.barrier_seconds.max(measurement.barrier_seconds);
+            slowest.library_version = measurement.library_version;
+        }
+        Ok(slowest)
+    }
+
+    /// The next message of any element. A failure becomes an error.
+    fn next_message(&self) -> Result<Message, ProbeError> {
+        let Received { index, message } = self.launcher.receive()?;
+        match message {
+            Message::Failed(error) => Err(attribute(error, index, self.gpus[index as usize])),
+            other => Ok(other),
+        }
+    }
+}
+
+fn out_of_turn() -> ProbeError {
+    Reason::WorkerBroken.because("an element has answered out of turn")
 }
 
 /// Fails unless the GPUs reach each other's memory. Without a remote transport, NVSHMEM needs that.
@@ -134,34 +221,6 @@ fn require_peer_access(context: &WorkerContext, gpus: &[Gpu]) -> Result<(), Prob
         }
     }
     Ok(())
-}
-
-/// Passes the first element's id on to all, and waits until each is done or one has failed.
-fn wait_for_measurements(
-    launcher: &Launcher,
-    gpus: &[&Gpu],
-    library: &Path,
-) -> Result<Vec<Measurement>, ProbeError> {
-    let mut measurements = Vec::new();
-    let mut has_id = false;
-    while measurements.len() < gpus.len() {
-        let Received { index, message } = launcher.receive()?;
-        match message {
-            Message::Id(id) => {
-                has_id = true;
-                launcher.broadcast(&id);
-            }
-            Message::Done(measurement) => measurements.push(measurement),
-            Message::Failed(error) => {
-                // The library aborts when it cannot load the plugin that makes the id.
-                if !has_id && error.reason != Reason::LibraryMissing {
-                    require_bootstrap_plugin(library)?;
-                }
-                return Err(attribute(error, index, gpus[index as usize]));
-            }
-        }
-    }
-    Ok(measurements)
 }
 
 fn require_bootstrap_plugin(library: &Path) -> Result<(), ProbeError> {

@@ -60,6 +60,16 @@ const RETRANSMISSIONS: &[&str] = &[
     "oos_drop_count",
 ];
 
+impl RdmaPort {
+    /// Those of its counters that count errors.
+    #[doc(hidden)]
+    pub fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        ERRORS
+            .iter()
+            .filter_map(|name| Some((*name, *self.counters.get(*name)?)))
+    }
+}
+
 pub(super) fn declare_metrics(metrics: &mut Catalogue) {
     declare_state(metrics);
     declare_traffic(metrics);

@@ -59,6 +59,9 @@ pub(crate) struct TargetRecord {
     /// Set for the target of a fed source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fed: Option<LastFeed>,
+    /// The digests of the latest logs that were imported for it, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub imported_logs: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +89,7 @@ impl Default for TargetRecord {
             usual_time: UsualTime::default(),
             tracks: Vec::new(),
             fed: None,
+            imported_logs: Vec::new(),
         }
     }
 }

@@ -4,6 +4,7 @@ mod job_watch;
 mod parent;
 mod parent_watch;
 
+use std::fs::File;
 use std::io::{self, Write};
 
 use self::parent::{Outbox, Parent};
@@ -74,9 +75,13 @@ fn serve_as_worker(mut channel: Channel) -> io::Result<()> {
                 Err(error) => parent.outbox.send(&Message::Failed(error)),
             }
         }
-        Work::Sweep { task, watched } => {
+        Work::Sweep {
+            task,
+            watched,
+            shares_log,
+        } => {
             let mut parent = Parent::new(channel)?;
-            match shortage.vet(sweep(&mut parent, settings, &task, watched)) {
+            match shortage.vet(sweep(&mut parent, settings, &task, watched, shares_log)) {
                 Ok(()) => Ok(()),
                 Err(error) => parent.outbox.send(&Message::Failed(error)),
             }
@@ -114,10 +119,7 @@ fn measure(
     planned_targets: &[PlannedTarget],
     watched: Vec<String>,
 ) -> io::Result<()> {
-    let processes_per_gpu = match probe.spec().gpu_peers() {
-        Some(peers) => (peers.per_gpu)(&settings),
-        None => 1,
-    };
+    let processes_per_gpu = processes_per_gpu(probe, &settings);
     // HIP opens every GPU that it can see, at once.
     for planned in planned_targets {
         if planned.gpus().iter().any(|gpu| gpu.vendor == Vendor::Amd) {
@@ -148,6 +150,13 @@ fn measure(
     Ok(())
 }
 
+fn processes_per_gpu(probe: Probe, settings: &Settings) -> usize {
+    match probe.spec().gpu_peers() {
+        Some(peers) => (peers.per_gpu)(settings),
+        None => 1,
+    }
+}
+
 fn set_up_measurer(
     outbox: &Outbox,
     settings: Settings,
@@ -155,7 +164,7 @@ fn set_up_measurer(
     planned_targets: &[PlannedTarget],
     watched: Vec<String>,
 ) -> Result<Measurer<'static>, ProbeError> {
-    let context = prepare(settings, planned_targets, Reach::ThisNode, &[])?;
+    let context = prepare(settings, planned_targets, Reach::ThisNode, &[], None)?;
     job_watch::start(context, watched, outbox)?;
     probes::measurer(probe, context)
 }
@@ -165,15 +174,23 @@ fn sweep(
     settings: Settings,
     task: &Task,
     watched: Vec<String>,
+    shares_log: bool,
 ) -> Result<(), ProbeError> {
+    let shared_log = if shares_log {
+        Some(parent.receive_log()?)
+    } else {
+        None
+    };
+    let processes_per_gpu = processes_per_gpu(task.transfer.probe(), &settings);
     let planned_targets = std::slice::from_ref(&task.planned);
     let context = prepare(
         settings,
         planned_targets,
         Reach::OtherNodes,
         &task.variables,
+        shared_log,
     )?;
-    job_watch::expect_own_processes(&task.planned, 1);
+    job_watch::expect_own_processes(&task.planned, processes_per_gpu);
     job_watch::start(context, watched, &parent.outbox)?;
     probes::sweep(context, task, parent)
 }
@@ -184,7 +201,7 @@ fn take_part(
     part: Part,
     watched: Vec<String>,
 ) -> Result<(), ProbeError> {
-    let context = prepare(settings, &[], Reach::OtherNodes, &[])?;
+    let context = prepare(settings, &[], Reach::OtherNodes, &[], None)?;
     job_watch::start(context, watched, &parent.outbox)?;
     probes::rdma_fabric::serve(context, part, parent)
 }
@@ -197,8 +214,9 @@ fn prepare(
     planned_targets: &[PlannedTarget],
     reach: Reach,
     variables: &[(String, Option<String>)],
+    shared_log: Option<File>,
 ) -> Result<&'static WorkerContext, ProbeError> {
-    let context = WorkerContext::prepare(settings, planned_targets, reach)?;
+    let context = WorkerContext::prepare(settings, planned_targets, reach, shared_log)?;
     let variables: Vec<_> = variables
         .iter()
         .map(|(name, value)| (name.as_str(), value.as_ref().map(Into::into)))

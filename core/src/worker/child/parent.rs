@@ -1,5 +1,6 @@
 //! A worker's end of the socket to its parent.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
@@ -41,6 +42,13 @@ impl Parent {
             inbox: channel,
             outbox: Outbox::new(sender),
         })
+    }
+
+    pub fn receive_log(&self) -> Result<File, ProbeError> {
+        let sent = self.outbox.send(&Message::AwaitsLog);
+        let log = sent.and_then(|()| self.inbox.receive_descriptor());
+        log.map(File::from)
+            .map_err(ProbeError::system("get the file for the log"))
     }
 
     /// Answers the parent's messages until one fails.

@@ -116,6 +116,14 @@ pub fn pair(
     group(flags, variable)
 }
 
+/// Whether a launcher shows the output of all processes in one place.
+pub fn gathers_output(variable: impl Fn(&str) -> Option<String>) -> bool {
+    let environment = Environment { lookup: &variable };
+    ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_STEP_NUM_TASKS"]
+        .iter()
+        .any(|name| environment.has(name))
+}
+
 /// The first launcher that has set both of its variables. Failing that, with `--nnodes`, the first that has set a rank.
 fn find_launcher(flags: &Placement, environment: &Environment) -> Option<&'static Launcher> {
     let with_rank: Vec<_> = LAUNCHERS

@@ -9,14 +9,14 @@ use linkpulse_core::{Status, Unit};
 
 use super::across_nodes;
 use super::system::System;
-use super::table::{self, Facts, Table};
+use super::table::{self, Facts};
 use crate::commands::bandwidth;
-
-const MARKUP_CHARACTERS: &str = "\\`*[]<>|&~#@!$";
+use crate::render::markdown::{self, bullets, escape};
+use crate::render::{GpuNames, finding_subject};
 
 pub fn report(request: &Request, report: &Report, system: &System, status: Status) -> String {
     let mut parts = vec![
-        format!("# linkpulse bench {}: {}", escape(request.test()), status),
+        title(request, system, status),
         "## Findings".to_owned(),
         findings(report, system),
         "## System".to_owned(),
@@ -41,13 +41,36 @@ pub fn report(request: &Request, report: &Report, system: &System, status: Statu
     for run in report.runs.iter().filter(|run| !run.rows.is_empty()) {
         parts.push(format!("## Results: {}", escape(&table::title(run))));
         parts.push(escape(&best_result(request, report, run, system)));
-        parts.push(markdown_table(&table::results(run)));
+        let results = table::results(run);
+        parts.push(markdown::table(&results.header, &results.rows));
     }
     parts.join("\n\n") + "\n"
 }
 
+/// A run can pass on a node that is drained for something that the run does not touch.
+fn title(request: &Request, system: &System, status: Status) -> String {
+    let test = escape(request.test());
+    if status != Status::Problem && system.has_fault() {
+        return format!(
+            "# linkpulse bench {test}: this node has an open fault, which the run did not show"
+        );
+    }
+    format!("# linkpulse bench {test}: {status}")
+}
+
 fn findings(report: &Report, system: &System) -> String {
     let mut items = Vec::new();
+    let gpus = GpuNames::of(system.topology.as_ref());
+    for finding in &system.findings {
+        items.push(format!(
+            "Open {} of this node: {}, first seen {} UTC: {}. {}",
+            finding.level_code(),
+            finding_subject(finding, &gpus),
+            finding.first_seen,
+            finding.evidence,
+            finding.action
+        ));
+    }
     for finding in &report.findings {
         items.push(format!(
             "{} on {}: {}. {}",
@@ -65,18 +88,7 @@ fn findings(report: &Report, system: &System) -> String {
     }
     items.extend_from_slice(&report.notes);
 
-    if items.is_empty() {
-        return "None.".to_owned();
-    }
     bullets(&items)
-}
-
-fn bullets(items: &[String]) -> String {
-    let lines: Vec<_> = items
-        .iter()
-        .map(|item| format!("- {}", escape(item)))
-        .collect();
-    lines.join("\n")
 }
 
 fn system_facts(report: &Report, system: &System) -> Facts {
@@ -183,52 +195,5 @@ fn show(bytes_per_second: f64) -> String {
 }
 
 fn facts_table(facts: Facts) -> String {
-    markdown_table(&Table {
-        header: vec!["", ""],
-        rows: facts.rows,
-    })
-}
-
-fn markdown_table(table: &Table) -> String {
-    let mut lines = vec![
-        table_line(table.header.iter().map(|name| name.to_lowercase())),
-        table_line(table.header.iter().map(|_| "---".to_owned())),
-    ];
-    for row in &table.rows {
-        lines.push(table_line(row.iter().map(|cell| escape(cell))));
-    }
-    lines.join("\n")
-}
-
-fn table_line(cells: impl Iterator<Item = String>) -> String {
-    format!("| {} |", cells.collect::<Vec<_>>().join(" | "))
-}
-
-/// Names and messages come from devices and other nodes, and must not become markup.
-fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in text.chars() {
-        // Within a word, an underscore is no emphasis.
-        let is_emphasis = character == '_' && !escaped.ends_with(char::is_alphanumeric);
-        if is_emphasis || MARKUP_CHARACTERS.contains(character) {
-            escaped.push('\\');
-        }
-        if character.is_control() {
-            escaped.push(' ');
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn outside_text_stays_text() {
-        assert_eq!(
-            super::escape("mlx5_0 |\n<b> _[x](y)"),
-            r"mlx5_0 \| \<b\> \_\[x\](y)"
-        );
-    }
+    markdown::table(&["", ""], &facts.rows)
 }

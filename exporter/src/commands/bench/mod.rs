@@ -3,6 +3,7 @@
 mod across_nodes;
 mod launcher;
 mod markdown;
+mod nccl_log;
 mod nccl_table;
 mod progress;
 mod request;
@@ -15,7 +16,6 @@ use std::process::ExitCode;
 
 use linkpulse_core::bench::{Benchmark, Report, Request};
 use linkpulse_core::{Status, Workers};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::progress::Show;
 use self::results::{Results, open_report_file};
@@ -25,7 +25,7 @@ use super::output::{print, warn};
 use crate::cli::bench::{Bench, Sweep};
 use crate::config::Config;
 use crate::render::sanitize;
-use crate::slurm;
+use crate::{host, slurm};
 
 pub fn run(config: &Config, workers: &Workers, arguments: &Bench) -> anyhow::Result<ExitCode> {
     let request = request::from_flags(arguments)?;
@@ -40,12 +40,28 @@ pub fn run(config: &Config, workers: &Workers, arguments: &Bench) -> anyhow::Res
         !(flags.prints_report() && flags.output.json),
         "--report - and --json would both print to standard output"
     );
-    if arguments.is_env_only() {
+    let collective = arguments.collective();
+    let unheeded = collective
+        .map(|flags| flags.ignored.unheeded())
+        .unwrap_or_default();
+    if !unheeded.is_empty() && node_rank(&request) == 0 {
+        warn(&format!(
+            "bench has no such option, and runs as if without: {}",
+            unheeded.join(" ")
+        ));
+    }
+    if collective.is_some_and(|flags| flags.env_only) {
         print_variables(&benchmark)
     } else if flags.dry_run {
         print_plan(&benchmark, &request, flags)
     } else {
-        measure(config, workers, &benchmark, &request, flags)
+        measure(
+            config,
+            workers,
+            &nccl_log::relay_if_asked(benchmark)?,
+            &request,
+            flags,
+        )
     }
 }
 
@@ -92,7 +108,7 @@ fn measure(
     flags: &Sweep,
 ) -> anyhow::Result<ExitCode> {
     // Only node rank 0 shows results: all processes have the same, and a launcher gathers their output.
-    let is_first = request.group.as_ref().is_none_or(|group| group.rank == 0);
+    let is_first = node_rank(request) == 0;
     let show = if !is_first {
         Show::Nothing
     } else if flags.output.json || flags.prints_report() {
@@ -105,7 +121,8 @@ fn measure(
         Some(path) if is_first && !flags.prints_report() => Some(open_report_file(path)?),
         _ => None,
     };
-    raise_open_file_limit();
+    // Node rank 0 has a connection to every other.
+    host::raise_open_file_limit();
     let signals = Signals::stop_benchmark(benchmark)?;
 
     let report = progress::run(benchmark, request, show);
@@ -122,7 +139,9 @@ fn measure(
         };
         status = results.publish(report_file)?;
     }
-    warn_of_problems(&report);
+    if tells_problems(request, &report) {
+        warn_of_problems(&report);
+    }
     if let Some(code) = signals.exit_code() {
         return Ok(code);
     }
@@ -133,11 +152,17 @@ fn measure(
     Ok(exit_code(status))
 }
 
-/// Node rank 0 has a connection to every other.
-fn raise_open_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
+fn node_rank(request: &Request) -> u32 {
+    request.group.as_ref().map_or(0, |group| group.rank)
+}
+
+/// All processes end with the same cause. Where their output comes together, one of them tells it.
+fn tells_problems(request: &Request, report: &Report) -> bool {
+    if !launcher::gathers_output(|name| std::env::var(name).ok()) {
+        return true;
+    }
+    let teller = if report.has_lost_leader { 1 } else { 0 };
+    node_rank(request) == teller
 }
 
 fn warn_of_problems(report: &Report) {

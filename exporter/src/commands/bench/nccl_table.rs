@@ -125,7 +125,8 @@ fn result_columns(size_bytes: u64, bus_factor: f64, seconds: f64, wrong: u64) ->
 /// The lines after the last row.
 pub fn summary(run: &Run) -> String {
     if !matches!(run.reason, Reason::Measured | Reason::WrongData) {
-        return format!("# Test failure: {}", run.detail);
+        // Standard error has the cause in full.
+        return format!("# Test failure: {}", run.reason);
     }
     let wrong_rows = run
         .rows

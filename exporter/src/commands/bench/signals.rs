@@ -1,9 +1,13 @@
 //! Stops a benchmark at SIGINT or SIGTERM. A second signal ends the process at once.
+//!
+//! It also stops when the reader of its output goes, as if by SIGPIPE.
 
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use linkpulse_core::bench::Benchmark;
+use rustix::event::{PollFd, PollFlags, poll};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// As in a shell, a signal's exit code is this plus its number.
@@ -22,6 +26,7 @@ impl Signals {
             first: Arc::default(),
         };
 
+        signals.stop_without_reader(benchmark)?;
         let benchmark = benchmark.clone();
         let first = signals.first.clone();
         std::thread::Builder::new().spawn(move || {
@@ -31,6 +36,25 @@ impl Signals {
             std::process::exit(exit_code_of(second));
         })?;
         Ok(signals)
+    }
+
+    /// A write would show that too, but a run may write nothing for an hour.
+    fn stop_without_reader(&self, benchmark: &Benchmark) -> io::Result<()> {
+        if io::stdout().is_terminal() {
+            return Ok(());
+        }
+        let benchmark = benchmark.clone();
+        let first = self.first.clone();
+        std::thread::Builder::new().spawn(move || {
+            // With no event asked for, only the loss of the other end ends the wait.
+            let stdout = io::stdout();
+            let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+            if rustix::io::retry_on_intr(|| poll(&mut watched, None)).is_ok() {
+                let _ = first.set(SignalKind::pipe());
+                benchmark.stop();
+            }
+        })?;
+        Ok(())
     }
 
     /// `None` until a signal has come.
@@ -51,7 +75,7 @@ struct Listener {
 
 impl Listener {
     /// Must be called inside a runtime.
-    fn new() -> std::io::Result<Self> {
+    fn new() -> io::Result<Self> {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,

@@ -1,4 +1,4 @@
-//! `linkpulse import`: judges a benchmark's log against its own history.
+//! `linkpulse import`: judges benchmarks' logs against each other, and against their own history.
 
 mod json;
 mod notices;
@@ -12,10 +12,11 @@ use linkpulse_core::import::Imports;
 use self::json::JsonStream;
 use self::notices::Notices;
 use self::series::Series;
-use super::output::print;
+use super::output::{print, warn};
 use crate::cli::Import;
 use crate::config::Config;
 use crate::input;
+use crate::render::count_of;
 
 pub fn run(config: &Config, arguments: &Import) -> anyhow::Result<ExitCode> {
     let mut notices = Notices::new(arguments);
@@ -48,15 +49,31 @@ fn read_and_judge(
     mut json: Option<&mut JsonStream>,
 ) -> anyhow::Result<Vec<Series>> {
     let mut imports = Imports::new(arguments.name.as_deref());
-    input::each_run(&arguments.file, |mut run| {
-        run.nodes = run.nodes.or(arguments.nodes);
-        notices.review(&run);
-        if let Some(json) = &mut json {
-            json.add_run(&run)?;
+    for file in &arguments.files {
+        imports.begin_file(&file.display().to_string());
+        let read = input::each_run(file, |mut run| {
+            run.nodes = run.nodes.or(arguments.nodes);
+            notices.review(file, &run);
+            if let Some(json) = &mut json {
+                json.add_run(&run)?;
+            }
+            imports.add(&run)?;
+            Ok(())
+        });
+        match read {
+            // One node's empty log must not hide the others' results.
+            Err(error) if arguments.files.len() > 1 && error.is::<input::NoRuns>() => {
+                notices.note_file_without_runs(&error)
+            }
+            read => read?,
         }
-        imports.add(&run)?;
-        Ok(())
-    })?;
+    }
+    if imports.copies() > 0 {
+        warn(&format!(
+            "left out {}, as the same log counts once",
+            count_of(imports.copies(), "repeated result")
+        ));
+    }
     if arguments.dry_run {
         series::compare(config, &imports)
     } else {
@@ -69,6 +86,10 @@ fn print_table(series: &[Series], arguments: &Import) -> std::io::Result<()> {
         return Ok(());
     }
     let mut text = series::table(series);
+    let remarks = series::remarks(series);
+    if !remarks.is_empty() {
+        text += &format!("\n\n{remarks}");
+    }
     if arguments.dry_run {
         text += "\n\nNothing was recorded.";
     }

@@ -1,5 +1,7 @@
 //! Warns of what a log leaves open. Each kind of warning is given only for its first runs.
 
+use std::path::Path;
+
 use linkpulse_core::Outcome;
 use linkpulse_core::import::Run;
 
@@ -29,12 +31,12 @@ impl<'a> Notices<'a> {
         self.unreadable_runs > 0
     }
 
-    pub fn review(&mut self, run: &Run) {
+    pub fn review(&mut self, file: &Path, run: &Run) {
         let is_readable = matches!(run.reason.outcome(), Outcome::Ok | Outcome::Failed);
         if !is_readable {
             self.unreadable_runs += 1;
             if self.unreadable_runs <= MAX_UNREADABLE_WARNINGS {
-                self.warn(&format!("{}; that run is left out", run.detail));
+                warn(file, &format!("{}; that run is left out", run.detail));
             }
             return;
         }
@@ -46,19 +48,30 @@ impl<'a> Notices<'a> {
         let is_unnamed = run.test.is_none() && self.arguments.name.is_none();
         if is_unnamed && !self.has_warned_of_test {
             self.has_warned_of_test = true;
-            self.warn(&format!(
-                "line {line}: the log does not show which test this is; --name keeps it apart from others"
-            ));
+            warn(
+                file,
+                &format!(
+                    "line {line}: the log does not show which test this is; --name keeps it apart from others"
+                ),
+            );
         }
         if run.nodes.is_none() && !self.has_warned_of_nodes {
             self.has_warned_of_nodes = true;
-            self.warn(&format!(
-                "line {line}: the log does not show on how many nodes this ran, so its margin is wide; say with --nodes"
-            ));
+            warn(
+                file,
+                &format!(
+                    "line {line}: the log does not show on how many nodes this ran, so its margin is wide; say with --nodes"
+                ),
+            );
         }
     }
 
-    fn warn(&self, text: &str) {
-        output::warn(&format!("{}: {text}", self.arguments.file.display()));
+    pub fn note_file_without_runs(&mut self, error: &anyhow::Error) {
+        self.unreadable_runs += 1;
+        output::warn(&format!("{error}; that file is left out"));
     }
+}
+
+fn warn(file: &Path, text: &str) {
+    output::warn(&format!("{}: {text}", file.display()));
 }

@@ -1,6 +1,6 @@
 //! Judges imported results against their history, for `import` and `bench --record`.
 
-use linkpulse_core::import::{Imported, Imports};
+use linkpulse_core::import::{Beside, Imported, Imports, LowResult};
 use linkpulse_core::{BaselineEntry, Control, Measure, Outcome, Probe, Reason, Selection, Verdict};
 
 use crate::config::Config;
@@ -19,6 +19,11 @@ pub struct Series {
     margin: Option<f64>,
     /// `None` for a failed run, which has no reading.
     verdict: Option<Verdict>,
+    /// On how many hosts, or sets of hosts, its runs were.
+    origins: usize,
+    low: Vec<LowResult>,
+    /// Whether these very runs had been imported before, and so were not counted again.
+    is_repeated: bool,
 }
 
 /// Adds the results to their history, and judges them.
@@ -26,8 +31,15 @@ pub fn record(config: &Config, imports: &Imports) -> anyhow::Result<Vec<Series>>
     if imports.series().is_empty() {
         return compare(config, imports);
     }
-    let baselines = Control::new(config.core.clone())?.import(imports)?;
-    Ok(with_baselines(imports, &baselines))
+    let control = Control::new(config.core.clone())?;
+    // If the state cannot be read, the import says so.
+    let repeated = control.repeated_imports(imports).unwrap_or_default();
+    let baselines = control.import(imports)?;
+    let mut all = with_baselines(imports, &baselines);
+    for series in &mut all {
+        series.is_repeated = repeated.contains(&series.target);
+    }
+    Ok(all)
 }
 
 /// Sets the results beside their history, and records nothing.
@@ -54,6 +66,32 @@ pub fn table(series: &[Series]) -> String {
     render::sanitize(&render::table_with_numbers(header, 2..5, rows))
 }
 
+/// What the table's medians do not show. Empty if there is nothing.
+pub fn remarks(all: &[Series]) -> String {
+    let mut lines = Vec::new();
+    for series in all {
+        let mut remarks = Vec::new();
+        if series.origins > 1 {
+            remarks.push(format!(
+                "  This is the median of {} hosts or files.",
+                series.origins
+            ));
+        }
+        for low in &series.low {
+            remarks.push(format!("  {} is slow: {}.", low.origin, low.evidence));
+        }
+        if series.is_repeated {
+            remarks
+                .push("  These runs were imported before, and are not counted again.".to_owned());
+        }
+        if !remarks.is_empty() {
+            lines.push(series.target.clone());
+            lines.extend(remarks);
+        }
+    }
+    render::wrap(&render::sanitize(&lines.join("\n")))
+}
+
 impl Series {
     fn new(imported: Imported, baselines: &[BaselineEntry]) -> Self {
         let (measure, value) = imported.reading.unzip();
@@ -75,11 +113,22 @@ impl Series {
             baseline: entry.and_then(|entry| entry.baseline),
             margin: entry.and_then(|entry| entry.margin),
             verdict,
+            origins: imported.origins,
+            low: imported.low,
+            is_repeated: false,
         }
     }
 
     pub fn is_problem(&self) -> bool {
-        self.outcome == Outcome::Failed || self.verdict == Some(Verdict::Degraded)
+        self.outcome == Outcome::Failed
+            || self.verdict == Some(Verdict::Degraded)
+            || self.has_slow_host()
+    }
+
+    fn has_slow_host(&self) -> bool {
+        self.low
+            .iter()
+            .any(|low| low.beside != Beside::UsualNetworks)
     }
 
     /// Whether it has a baseline, and this result is within the margin of that.
@@ -116,6 +165,7 @@ impl Series {
         match self.verdict {
             None => format!("FAILED, {}: {}", self.reason, self.detail),
             Some(Verdict::Degraded) => "DEGRADED".to_owned(),
+            Some(_) if self.has_slow_host() => "SLOW HOST".to_owned(),
             Some(Verdict::Healthy) if self.shortfall() > self.margin => {
                 "low, not confirmed".to_owned()
             }

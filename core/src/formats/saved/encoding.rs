@@ -1,4 +1,4 @@
-//! Text as people save and paste it.
+//! From the bytes of a saved file to plain text.
 
 /// UTF-8 with plain spaces, quotes and line feeds, whatever an editor or a browser made of it.
 pub fn plain_text(bytes: &[u8]) -> String {

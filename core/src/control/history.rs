@@ -1,0 +1,56 @@
+//! Reads the node's history, which needs no running monitor.
+
+use std::io;
+
+use super::Control;
+use crate::Error;
+use crate::history::{Event, History, HourRecorder, HourlyReading};
+use crate::model::Timestamp;
+use crate::store::Log;
+
+const HOUR: f64 = 3600.0;
+
+impl Control {
+    /// What has happened between two moments, and the readings of each hour that reaches into that time.
+    ///
+    /// # Errors
+    /// If the history's files cannot be read.
+    pub fn history(&self, since: Timestamp, until: Timestamp) -> Result<History, Error> {
+        let mut history = self.read_history(since).map_err(|error| {
+            Error::Storage(format!(
+                "cannot read the history in {}: {error}",
+                self.dir.path().display()
+            ))
+        })?;
+        history
+            .events
+            .retain(|event| since <= event.at && event.at <= until);
+        history.events.sort_by(|a, b| a.at.0.total_cmp(&b.at.0));
+        history
+            .readings
+            .retain(|reading| since.0 < reading.hour.0 + HOUR && reading.hour < until);
+        Ok(history)
+    }
+
+    fn read_history(&self, since: Timestamp) -> io::Result<History> {
+        let files = self.dir.history();
+        let mut history = History::default();
+        for log in [Log::Jobs, Log::Events] {
+            history.unreadable_lines +=
+                files.read(log, since, |event: Event| history.events.push(event))?;
+        }
+        history.unreadable_lines +=
+            files.read(Log::Readings, since, |reading: HourlyReading| {
+                history.readings.push(reading)
+            })?;
+
+        // The hours that no monitor has closed yet are in the state's latest samples.
+        if let Some(snapshot) = self.stored_status() {
+            let last_hour = history.readings.last().map(|reading| reading.hour);
+            let mut hours = HourRecorder::after(last_hour.or(files.last_hour()?), Timestamp::now());
+            hours.note(&snapshot);
+            history.readings.extend(hours.into_all());
+        }
+        Ok(history)
+    }
+}
