@@ -83,6 +83,8 @@ mod tests {
 
     use crate::cli::Cli;
 
+    use crate::cli::nccl_tests::without_program_path;
+
     #[test]
     fn every_example_is_a_valid_command() {
         let root = Cli::command();
@@ -102,6 +104,7 @@ mod tests {
                     .next()
                     .unwrap();
                 let words = command.split(' ').map(|word| word.trim_matches('\''));
+                let words = without_program_path(words.map(Into::into).collect());
                 assert!(Cli::try_parse_from(words).is_ok(), "{example}");
             }
         }

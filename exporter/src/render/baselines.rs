@@ -3,14 +3,14 @@
 use linkpulse_core::BaselineEntry;
 use linkpulse_core::settings::spell_size;
 
-use super::layout::table_with_numbers;
+use super::layout::grouped_table;
 use super::values::{age, or_dash};
 
 pub fn baselines(entries: &[BaselineEntry]) -> String {
     let header = [
         "PROBE", "TARGET", "MEASURE", "SIZE", "BASELINE", "MARGIN", "VERDICT", "ORIGIN",
     ];
-    table_with_numbers(header, 3..6, entries.iter().map(row))
+    grouped_table(header, 3..6, entries.iter().map(row).collect())
 }
 
 fn row(entry: &BaselineEntry) -> [String; 8] {

@@ -41,6 +41,27 @@ pub fn table_with_numbers(
     table.trim_fmt()
 }
 
+/// A table whose first column names groups of rows. If it is too wide for the terminal, each group
+/// has a table of its own, with the group's name above the second column.
+pub fn grouped_table<const N: usize>(
+    header: [&str; N],
+    number_columns: Range<usize>,
+    rows: Vec<[String; N]>,
+) -> String {
+    let whole = table_with_numbers(header, number_columns.clone(), rows.clone());
+    if fits(&whole) {
+        return whole;
+    }
+    let mut tables = Vec::new();
+    for group in rows.chunk_by(|row, next| row[0] == next[0]) {
+        let header = [&[group[0][0].as_str()], &header[2..]].concat();
+        let number_columns = number_columns.start - 1..number_columns.end - 1;
+        let rows = group.iter().map(|row| row[1..].to_vec());
+        tables.push(table_with_numbers(header, number_columns, rows));
+    }
+    tables.join("\n\n")
+}
+
 /// A table with one space between its columns, which is never wrapped.
 pub fn tight_table(
     header: impl Into<Row>,

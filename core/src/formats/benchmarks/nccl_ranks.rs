@@ -50,7 +50,8 @@ impl RankList {
         if self.hosts.len() < MAX_HOSTS {
             self.hosts.insert(text::one_line(host));
         }
-        if let Some((_, model)) = line.text.split_once("] ")
+        if let Some((_, device)) = line.text.split_once(" device ")
+            && let Some((_, model)) = device.split_once("] ")
             && self.models.len() < 2
         {
             self.models.insert(text::one_line(model));

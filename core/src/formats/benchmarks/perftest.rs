@@ -267,8 +267,8 @@ impl OpenRun {
         {
             self.devices.insert(text::slug(device));
         }
-        if line.contains("address: LID") {
-            self.run.add_to_identity(&line.text);
+        if let Some((_, address)) = line.text.split_once("address: LID") {
+            self.run.add_to_identity(address);
         }
         if let Some(lid) = line.after("address: LID")
             && self.lids.len() < MAX_NAMES

@@ -249,6 +249,9 @@ fn rows_alone_are_read_but_ranks_are_not_guessed_from_too_few_digits() {
         only(&table("")),
         Run {
             nodes: None,
+            hosts: Vec::new(),
+            gpu_model: None,
+            identity: 0,
             ..only(&log())
         }
     );
@@ -439,7 +442,7 @@ fn perftests_megabytes_are_mebibytes_and_the_other_ends_copy_is_no_run() {
         only(&PERFTEST.replace("MB/sec", "Gb/sec")).rows[0].bandwidth_bytes_per_second,
         Some(125e9)
     );
-    assert_eq!(only(&PERFTEST.repeat(2)), run);
+    assert_eq!(only(&PERFTEST.repeat(2)).rows, run.rows);
     assert_eq!(
         only(
             &PERFTEST
@@ -554,6 +557,8 @@ fn a_shortened_list_of_ranks_is_not_believed() {
         only(&short),
         Run {
             nodes: None,
+            hosts: vec!["left".to_owned()],
+            identity: only(&short).identity,
             ..only(&log())
         }
     );

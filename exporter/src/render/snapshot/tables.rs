@@ -4,7 +4,7 @@ use linkpulse_core::hardware::RdmaPort;
 use linkpulse_core::{Outcome, ProbeStatus, Reading, Verdict};
 
 use crate::render::GpuNames;
-use crate::render::layout::{fits, table, table_with_numbers};
+use crate::render::layout::{grouped_table, table, table_with_numbers};
 use crate::render::values::{age, gigabits, or_dash, percent};
 
 const READINGS_HEADER: [&str; 9] = [
@@ -24,30 +24,17 @@ pub fn verdict(reading: &Reading) -> String {
     }
 }
 
-/// One table if that fits. Otherwise each probe has its own, with its name above the targets.
 pub(super) fn readings_table(
     probes: &[ProbeStatus],
     gpus: &GpuNames,
     is_listed: fn(&Reading) -> bool,
 ) -> String {
-    let rows_of = |probe: &ProbeStatus| -> Vec<_> {
-        let listed = probe.readings.iter().filter(|reading| is_listed(reading));
-        listed
-            .map(|reading| reading_row(probe, reading, gpus))
-            .collect()
-    };
-    let whole = table_with_numbers(READINGS_HEADER, 3..6, probes.iter().flat_map(rows_of));
-    if fits(&whole) {
-        return whole;
-    }
-    let mut tables = Vec::new();
+    let mut rows = Vec::new();
     for probe in probes {
-        let header = [&[probe.probe_code()], &READINGS_HEADER[2..]].concat();
-        let rows = rows_of(probe).into_iter().map(|row| row[1..].to_vec());
-        tables.push(table_with_numbers(header, 2..5, rows));
+        let listed = probe.readings.iter().filter(|reading| is_listed(reading));
+        rows.extend(listed.map(|reading| reading_row(probe, reading, gpus)));
     }
-    tables.retain(|table| !table.is_empty());
-    tables.join("\n\n")
+    grouped_table(READINGS_HEADER, 3..6, rows)
 }
 
 fn reading_row(probe: &ProbeStatus, reading: &Reading, gpus: &GpuNames) -> [String; 9] {
