@@ -1,4 +1,4 @@
-.PHONY: run build plugin packages image image-rocm image-provider demo dashboards test test-lab lint licences bench-baseline bench-cost bench-rdma bench-gaps bench-fabric bench-fleet bench-prolog soak build-tools monitoring-tools
+.PHONY: run build plugin packages image image-rocm image-provider demo dashboards test test-lab lint licences bench-baseline bench-commands bench-cost bench-rdma bench-gaps bench-fabric bench-fleet bench-prolog soak build-tools monitoring-tools
 
 PYTHON = target/tools/python/bin
 IMAGE ?= linkpulse:0.2.0
@@ -94,6 +94,10 @@ bench-baseline: build-tools
 PEER ?= $(CURDIR)/target/tools/usr/bin/prometheus-node-exporter
 bench-cost: build-tools monitoring-tools
 	PEER=$(PEER) cargo test --release --locked -p linkpulse --test bench_cost -- --nocapture
+
+## `import` on 100 MB of rows, and `fleet` on 1,000 nodes.
+bench-commands: build-tools
+	cargo test --release --locked -p linkpulse --test bench_commands -- --nocapture --test-threads=1
 
 ## Months of jobs replayed through the scheduler, unwatched and watched.
 bench-gaps: build-tools

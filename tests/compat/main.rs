@@ -5,6 +5,7 @@
 mod macros;
 
 mod commands;
+mod hooks;
 mod json;
 mod metrics;
 mod nodes;

@@ -245,6 +245,9 @@ fn benchmarks() -> Outputs {
 fn imports() -> Outputs {
     let mut recorder = Recorder::new(hurried(&[]));
     recorder.write("good.log", NCCL_TESTS_LOG);
+    // A copy of a log would count once.
+    recorder.write("second.log", NCCL_TESTS_LOG.replace("10.00", "10.01"));
+    recorder.write("third.log", NCCL_TESTS_LOG.replace("10.00", "10.02"));
     recorder.write("wrong.log", NCCL_TESTS_LOG.replace("10.00 0", "10.00 4"));
     recorder.write("osu.log", OSU_LOG);
     let timed = recorder.run("bench allreduce --gpus 2 --size 1K --time 20ms --json");
@@ -253,8 +256,8 @@ fn imports() -> Outputs {
     // The third import has a baseline.
     for log in [
         "good.log",
-        "good.log",
-        "good.log",
+        "second.log",
+        "third.log",
         "wrong.log",
         "osu.log",
         "bench.json",

@@ -359,6 +359,26 @@ fn a_node_that_dies_or_freezes_ends_the_others_and_is_named() {
 }
 
 #[test]
+fn where_a_launcher_gathers_the_output_a_death_is_told_once() {
+    for victim in [2, 0] {
+        let mut cluster = Cluster::new();
+        for node in &mut cluster.nodes {
+            node.set_variable("SLURM_STEP_NUM_TASKS", "4");
+        }
+        let mut ranks = cluster.start_all(ENDLESS);
+        cluster.wait_until_connected();
+        ranks.remove(victim).process.signal(Signal::KILL);
+        let ended: Vec<_> = ranks.into_iter().map(Rank::end).collect();
+        let output: String = ended
+            .iter()
+            .map(|ran| format!("{}{}", ran.stdout, ran.stderr))
+            .collect();
+        assert_eq!(output.matches("has died").count(), 1, "{output}");
+        assert!(ended.iter().all(|ran| ran.code == 1), "{ended:?}");
+    }
+}
+
+#[test]
 fn the_manifests_arguments_make_a_plan() {
     let mut node = h100();
     node.change(Scenario::add_adapters);

@@ -90,7 +90,7 @@ fn the_table_shows_measured_baseline_verdict_and_why_not() {
         scenario.noise = 0.0;
         scenario.gpus[3].nvlinks = 12;
     });
-    let table = run(&node, "check --probe allreduce --probe host_copy").stdout;
+    let table = run(&node, "check --verbose --probe allreduce --probe host_copy").stdout;
     let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(table.starts_with("PROBLEM\n"), "{table}");
     assert_has(

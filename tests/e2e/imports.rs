@@ -1,6 +1,9 @@
 //! Other tools' logs, judged by the exporter.
 
 use std::fs::{self, File};
+use std::io::Write;
+
+use flate2::write::GzEncoder;
 
 use crate::support::*;
 
@@ -8,9 +11,11 @@ const TARGET: &str = "nccl_tests/all_reduce/2nodes/16ranks/1GiB";
 
 /// The path of a log of all_reduce_perf on nodes of eight GPUs.
 fn log(node: &Node, nodes: u32, bytes: u64, bus_bandwidth: f64, wrong: u32) -> String {
+    // Each night has other processes, by which two logs with equal results are told apart.
+    let pid = fastrand::u32(..);
     let ranks = (0..8 * nodes).map(|rank| {
         format!(
-            "#  Rank {rank} Group 0 Pid 7 on pod-{} device 0 [0x1a] H100\n",
+            "#  Rank {rank} Group 0 Pid {pid} on pod-{} device 0 [0x1a] H100\n",
             rank / 8
         )
     });
@@ -163,4 +168,88 @@ fn an_acceptance_log_pins_the_probe_only_if_it_matches() {
         (&pinned["probe"], &pinned["baseline"], &pinned["pinned"]),
         (&json!("allreduce"), &json!(500e9), &json!(true))
     );
+}
+
+/// The log of one host's eight H100s, gzipped.
+fn write_hosts_log(node: &Node, host: &str, bus_bandwidth: f64) -> String {
+    let text = fs::read_to_string(log(node, 1, 1 << 30, bus_bandwidth, 0)).unwrap();
+    let path = node.path(&format!("{host}.log.gz"));
+    let mut gzip = GzEncoder::new(File::create(&path).unwrap(), Default::default());
+    gzip.write_all(text.replace("pod-0", host).as_bytes())
+        .unwrap();
+    gzip.finish().unwrap();
+    path.display().to_string()
+}
+
+#[test]
+fn the_slow_host_among_eight_gzipped_logs_is_named() {
+    let node = h100();
+    let mut logs = Vec::new();
+    for index in 0..8 {
+        let bandwidth = if index == 5 {
+            235.0
+        } else {
+            470.0 + f64::from(index)
+        };
+        logs.push(write_hosts_log(&node, &format!("gpu-{index}"), bandwidth));
+    }
+    let ran = run(&node, &format!("import --json {}", logs.join(" ")));
+    let series = &ran.json()["series"][0];
+    assert_eq!((ran.code, &series["origins"]), (1, &json!(8)));
+    assert_eq!(column(&series["low"], "origin"), json!(["gpu-5"]));
+    assert_has(
+        run(&node, &format!("import --dry-run {}", logs.join(" "))).stdout,
+        "gpu-5 is slow: 235.0 GB/s, where the others have 473.0 GB/s.",
+    );
+
+    logs.remove(5);
+    fs::write(node.path("empty.log"), "").unwrap();
+    assert_eq!(run(&node, &format!("import {}", logs.join(" "))).code, 0);
+    let ran = run(
+        &node,
+        &format!("import {} {}", node.path("empty.log").display(), logs[0]),
+    );
+    assert_eq!(ran.code, 2);
+    assert_has(ran.stdout, "470.0 GB/s");
+}
+
+#[test]
+fn a_lone_result_far_below_its_gpus_is_said_to_be() {
+    let node = h100();
+    let ran = run(
+        &node,
+        &format!("import {}", log(&node, 1, 1 << 30, 30.0, 0)),
+    );
+    assert_eq!(ran.code, 1);
+    assert_has(
+        ran.stdout,
+        "30.0 GB/s, far below the 225.0 GB/s that H100 reach",
+    );
+    let small = log(&node, 1, 1 << 20, 30.0, 0);
+    assert_eq!(run(&node, &format!("import {small}")).code, 0);
+}
+
+#[test]
+fn the_same_log_counts_once_however_it_is_saved() {
+    let node = h100();
+    for _ in 0..3 {
+        import(&node, 100.0);
+    }
+    let low = log(&node, 2, 1 << 30, 50.0, 0);
+    let text = fs::read_to_string(&low).unwrap();
+    let resaved: String = text
+        .lines()
+        .map(|line| format!("[1,0]<stdout>:{line}\r\n"))
+        .collect();
+    let copy = node.path("copy");
+    fs::write(&copy, resaved).unwrap();
+
+    let ran = run(&node, &format!("import {low} {}", copy.display()));
+    assert_has(ran.stderr, "left out 1 repeated result");
+    for _ in 0..3 {
+        let ran = run(&node, &format!("import {}", copy.display()));
+        assert_eq!(ran.code, 0, "{ran:?}");
+        assert_has(ran.stdout, "imported before");
+    }
+    assert_eq!([import(&node, 50.0).code, import(&node, 50.0).code], [0, 1]);
 }

@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -63,82 +62,32 @@ fn a_silent_client_is_hung_up_on_and_a_huge_header_is_refused() {
     assert_has(exchange(connect(), SCRAPE), "200 OK");
 }
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new() -> Self {
-        let mut parameters = CertificateParams::default();
-        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        parameters
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, "authority");
-        Self(CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    /// The certificate and its key, in PEM.
-    fn issue(&self, name: &str) -> [String; 2] {
-        let key = KeyPair::generate().unwrap();
-        [
-            CertificateParams::new([name.to_owned()])
+fn can_scrape(authority: &Authority, exporter: &Exporter, identity: Option<[String; 2]>) -> bool {
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.0.der().clone()).unwrap();
+    let builder = ClientConfig::builder_with_provider(Arc::new(
+        tokio_rustls::rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots);
+    let config = match identity {
+        Some([certificate, key]) => {
+            let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+            builder
+                .with_client_auth_cert(
+                    chain,
+                    PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
+                )
                 .unwrap()
-                .signed_by(&key, &self.0)
-                .unwrap()
-                .pem(),
-            key.serialize_pem(),
-        ]
-    }
-
-    fn equip(&self, node: &Node) {
-        let [certificate, key] = self.issue("localhost");
-        for (name, pem) in [
-            ("tls.crt", certificate),
-            ("tls.key", key),
-            ("ca.crt", self.0.pem()),
-        ] {
-            fs::write(node.path(name), pem).unwrap();
         }
-    }
-
-    fn can_scrape(&self, exporter: &Exporter, identity: Option<[String; 2]>) -> bool {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.0.der().clone()).unwrap();
-        let builder = ClientConfig::builder_with_provider(Arc::new(
-            tokio_rustls::rustls::crypto::aws_lc_rs::default_provider(),
-        ));
-        let builder = builder
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots);
-        let config = match identity {
-            Some([certificate, key]) => {
-                let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
-                builder
-                    .with_client_auth_cert(
-                        chain,
-                        PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
-                    )
-                    .unwrap()
-            }
-            None => builder.with_no_client_auth(),
-        };
-        let connection =
-            ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-        let stream = StreamOwned::new(connection, TcpStream::connect(&exporter.address).unwrap());
-        exchange(stream, SCRAPE).contains("linkpulse_build_info")
-    }
-}
-
-const TLS: &str = "tls_server_config:\n  cert_file: tls.crt\n  key_file: tls.key\n";
-/// The password is "secret".
-const USERS: &str =
-    "basic_auth_users:\n  Ops.Team: $2b$04$8/5rv65WzAWBaf8f4U0n8.RaTd.UMintM9qcFUn4v4vrJpUPHj0IK\n";
-
-fn guarded(web: &str, authority: &Authority) -> Node {
-    let mut node = hurried(&[]);
-    authority.equip(&node);
-    fs::write(node.path("web.yml"), web).unwrap();
-    node.set("web.config.file", node.path("web.yml").display());
-    node
+        None => builder.with_no_client_auth(),
+    };
+    let connection =
+        ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
+    let stream = StreamOwned::new(connection, TcpStream::connect(&exporter.address).unwrap());
+    exchange(stream, SCRAPE).contains("linkpulse_build_info")
 }
 
 #[test]
@@ -147,18 +96,20 @@ fn a_renewed_certificate_is_picked_up_and_a_broken_file_is_not() {
     let second = Authority::new();
     let node = guarded(TLS, &first);
     let exporter = Exporter::start(&node);
-    assert!(first.can_scrape(&exporter, None) && !second.can_scrape(&exporter, None));
+    assert!(can_scrape(&first, &exporter, None) && !can_scrape(&second, &exporter, None));
     assert!(request("GET", &format!("http://{}/metrics", exporter.address), &[]).is_none());
 
     second.equip(&node);
-    wait_until("the new certificate", || second.can_scrape(&exporter, None));
+    wait_until("the new certificate", || {
+        can_scrape(&second, &exporter, None)
+    });
     fs::write(node.path("web.yml"), "tls_server_cofnig: {}").unwrap();
     wait_until("the warning", || {
         json!(exporter.log())
             .to_string()
             .contains("tls_server_cofnig")
     });
-    assert!(second.can_scrape(&exporter, None));
+    assert!(can_scrape(&second, &exporter, None));
 }
 
 #[test]
@@ -175,7 +126,7 @@ fn a_client_needs_a_certificate_of_the_right_authority_and_name() {
         None,
     ];
     assert_eq!(
-        identities.map(|identity| authority.can_scrape(&exporter, identity)),
+        identities.map(|identity| can_scrape(&authority, &exporter, identity)),
         [true, true, false, false, false]
     );
 }

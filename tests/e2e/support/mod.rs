@@ -13,6 +13,7 @@ mod nodes;
 mod results;
 pub mod scrapes;
 pub mod soak;
+mod tls;
 mod waiting;
 
 pub use commands::*;
@@ -28,6 +29,7 @@ pub use monitoring::*;
 pub use nodes::*;
 pub use results::*;
 pub use serde_json::{Value, json};
+pub use tls::*;
 pub use waiting::*;
 
 /// The root of the repository.
