@@ -82,7 +82,7 @@ def without_exporter() -> str:
 def past_states() -> statetimeline.Panel:
     samples = f"max by (cluster, instance) (count_over_time({FAULTS}[$__range] @ end()))"
     longest = f"topk({ROWS}, {samples} unless {SAME_NODE} {OTHER_CLASSES} @ end())"
-    states = queries.state(CLUSTER, CHOSEN, over_time=True, few_series=True)
+    states = queries.state(CLUSTER, CHOSEN, over_time=True, among=longest)
     expression = f"max by (_order, cluster, node) ({queries.lowest_first(states, f'1 / {longest}')})"
     description = f"The {ROWS} nodes that had a fault for longest. A busy node without an allreduce is unknown here."
     return panels.past_states(expression, NODE_LEGEND).description(description).data_links([panels.link_to_node()])

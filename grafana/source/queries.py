@@ -71,22 +71,25 @@ def _name_next_gpu(expression: str, scope: str) -> str:
     return f"max without (address, gpu) ({renamed} or ignoring (address, gpu, part) {expression})"
 
 
-def state(scope: str, chosen: str, *, over_time: bool = False, few_series: bool = False) -> str:
+def state(scope: str, chosen: str, *, over_time: bool = False, among: str | None = None) -> str:
     """Each node's state. `scope` selects any series of the nodes, and `chosen` their recorded status.
 
     A node is busy if its status is `unknown`, a job has kept a GPU probe away, and nothing else is amiss.
 
-    With `few_series` it reads two series of a node without trouble, in place of a dozen. It then misses a node
-    that has no class, and takes a busy node that has no allreduce for unknown.
+    `among` is for a timeline of a few nodes out of a fleet, and gives those nodes. The query then reads two series
+    of a node in place of a dozen, so it misses a node that has no class, and takes a busy node that has no
+    allreduce for unknown.
     """
 
     def read(selector: str) -> str:
-        return within_step(selector) if over_time else selector
+        series = within_step(selector) if over_time else selector
+        # Dropping the other nodes here spares every later join the work on them.
+        return f"({series} and {SAME_NODE} {among})" if among else series
 
     outcomes = "linkpulse_probe_last_outcome"
     status = read(f"node:linkpulse_status:code{{{chosen}}}")
-    probes = "allreduce" if few_series else "allreduce|pcie"
-    if not few_series:
+    probes = "allreduce" if among else "allreduce|pcie"
+    if not among:
         # The rules record no status for a node without a class, such as one that started with a GPU lost.
         problem = read(f'linkpulse_status{{{chosen}, status="problem"}}')
         unknown = read(f'linkpulse_status{{{chosen}, status="unknown"}}')
@@ -107,8 +110,9 @@ def state(scope: str, chosen: str, *, over_time: bool = False, few_series: bool 
 
 def lowest_ratio(chosen: str) -> str:
     """Each node's lowest bandwidth against its baseline, or `TOO_OLD` while one of its GPUs has no recent reading."""
-    too_old = f"{TOO_OLD} * sgn(node:linkpulse_unmeasured:seconds{{{chosen}}} > $max_age)"
-    return f"({too_old} or node:linkpulse_bandwidth_ratio:min{{{chosen}}})"
+    age = f"node:linkpulse_unmeasured:seconds{{{chosen}}}"
+    ratio = f"node:linkpulse_bandwidth_ratio:min{{{chosen}}}"
+    return f"({TOO_OLD} * sgn({age} > $max_age) or {ratio})"
 
 
 def is_recent(probe: str) -> str:
