@@ -284,7 +284,7 @@ fn other_settings_and_node_local_paths_are_refused_on_every_node() {
         cluster
             .nodes
             .iter()
-            .all(|node| node.traced("opened").is_empty())
+            .all(|node| node.opened_gpus().is_empty())
     );
 }
 

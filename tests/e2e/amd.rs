@@ -183,9 +183,7 @@ fn hips_list_of_gpus_counts_within_rocms() {
         .code,
         0
     );
-    let mut opened = node.traced("opened");
-    opened.sort();
-    assert_eq!(opened, ["5", "7"]);
+    assert_eq!(node.opened_gpus(), ["5", "7"]);
 }
 
 #[test]

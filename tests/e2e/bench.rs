@@ -161,7 +161,7 @@ fn a_busy_gpu_is_refused_unopened_unless_forced() {
             "GPU 0000:3a:00.0: process 4100000 is using it; --force",
         );
     }
-    assert_eq!(node.traced("opened"), [""; 0]);
+    assert_eq!(node.opened_gpus(), [""; 0]);
     assert_eq!(bench(&node, "allreduce --size 1K --gpus 0,1").0, 0);
     assert_eq!(bench(&node, "allreduce --size 1K --force").0, 0);
 }
@@ -262,7 +262,7 @@ fn the_printed_variables_can_be_sourced_and_are_those_of_the_run() {
         run(&node, &format!("bench {flags} --dry-run")).stdout,
         "NCCL_MIN_CTAS=32",
     );
-    assert_eq!(node.traced("opened"), [""; 0]);
+    assert_eq!(node.opened_gpus(), [""; 0]);
     let sourced = finish(
         std::process::Command::new("sh")
             .env_clear()

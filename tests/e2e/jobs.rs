@@ -116,7 +116,7 @@ fn probes_leave_a_jobs_gpus_alone_until_it_ends() {
         check(&node, "allreduce").1["targets"][0]["reason"],
         "gpu_busy"
     );
-    assert_eq!(node.traced("opened"), [""; 0]);
+    assert_eq!(node.opened_gpus(), [""; 0]);
     drop(job);
     assert_eq!(check(&node, "allreduce").0, 0);
 }

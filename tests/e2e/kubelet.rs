@@ -32,7 +32,7 @@ fn allocated_gpus_are_left_alone_however_they_are_named() {
         ],
     );
     let (code, probe) = check(&node, "pcie");
-    assert_eq!((code, node.traced("opened").concat().as_str()), (2, "467"));
+    assert_eq!((code, node.opened_gpus().concat().as_str()), (2, "467"));
     assert_eq!(probe["reason"], "gpu_allocated");
     assert_has(&probe["targets"][5]["detail"], "allocated to ml/dra");
 }
@@ -44,7 +44,7 @@ fn a_gpu_that_cannot_be_told_holds_them_all() {
         &node,
         &[Pod::with_claim("dra", "gpu.nvidia.com", "h100-left")],
     );
-    assert_eq!((check(&node, "pcie").0, node.traced("opened")), (2, vec![]));
+    assert_eq!((check(&node, "pcie").0, node.opened_gpus()), (2, vec![]));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn nothing_runs_while_the_kubelet_is_away_or_has_yet_to_remember_its_pods() {
         exporter.status().to_string().contains("has just started")
     });
     exporter.wait_for_more_runs("allreduce", "skipped", 3);
-    assert_eq!(node.traced("opened"), [""; 0]);
+    assert_eq!(node.opened_gpus(), [""; 0]);
     kubelet.age();
     exporter.wait_for_reason("measured");
 }
@@ -101,7 +101,7 @@ fn a_monitors_standing_claim_holds_no_gpu_and_its_request_to_a_device_plugin_doe
         ],
     );
     check(&node, "pcie");
-    assert_eq!(node.traced("opened").concat(), "01");
+    assert_eq!(node.opened_gpus().concat(), "01");
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn an_owner_of_some_gpus_is_judged_by_those_and_its_set_has_no_baseline_of_anoth
     assert_eq!(run(&node, "check --probe pcie --timeout 1m").code, 1);
 
     kubelet.list(&[pod(&node, "other", 0..2), pod(&node, "train", 2..4)]);
-    let before = node.traced("opened").len();
+    let before = node.opened_gpus().len();
     let ran = run(&node, "check --json --guard.owner ml/train");
     assert_eq!(ran.code, 0, "{}", ran.stdout);
     let opened = BTreeSet::from_iter(node.traced("opened").split_off(before));
@@ -248,5 +248,5 @@ fn a_socket_that_was_named_and_is_not_there_is_no_licence_to_probe() {
             .args(["check", "--probe=pcie"]),
     );
     assert_has(ran.stdout, "cannot ask the kubelet");
-    assert_eq!(node.traced("opened"), [""; 0]);
+    assert_eq!(node.opened_gpus(), [""; 0]);
 }

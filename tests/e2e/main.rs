@@ -39,6 +39,7 @@ mod rails;
 mod rdma;
 mod rollouts;
 mod set_ups;
+mod sharing;
 mod shortage;
 mod slurm;
 mod state;

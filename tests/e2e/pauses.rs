@@ -65,7 +65,7 @@ fn overlapping_jobs_each_hold_their_own_with_the_exporter_stopped_and_across_its
             .collect::<Vec<_>>()
     };
     assert_eq!(paused(), [0, 1, 2]);
-    let opened = BTreeSet::from_iter(node.traced("opened"));
+    let opened = BTreeSet::from_iter(node.opened_gpus());
     assert_eq!(Vec::from_iter(opened), ["3", "4", "5", "6", "7"]);
     run(&node, "resume --name a");
     assert_eq!(paused(), [1, 2]);

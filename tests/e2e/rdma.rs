@@ -146,10 +146,7 @@ fn beside_a_gpu_job_each_port_gets_eight_bytes_and_no_gpu_is_opened() {
         ["gpu_busy", "gpu_busy", "port_busy", "port_busy"]
     );
     assert_eq!(
-        (
-            node.traced("written").join(" "),
-            node.traced("opened").len()
-        ),
+        (node.traced("written").join(" "), node.opened_gpus().len()),
         ("8 8".into(), 0)
     );
 

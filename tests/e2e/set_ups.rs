@@ -76,7 +76,7 @@ fn a_job_wins_beside_all_of_those_and_is_named() {
         json!(["gpu_busy", "gpu_busy"])
     );
     assert_has(detail(&probe), "process 5000 (blender) is using it");
-    assert_eq!(node.traced("opened"), [""; 0]);
+    assert_eq!(node.opened_gpus(), [""; 0]);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn confidential_and_virtual_gpus_are_not_opened_and_are_no_fault() {
         let node = two_gpus(change);
         assert_eq!(verdict(&node), (2, vec![]));
         assert_eq!(check(&node, "pcie").1["reason"], reason);
-        assert_eq!(node.traced("opened"), [""; 0]);
+        assert_eq!(node.opened_gpus(), [""; 0]);
     }
 }
 

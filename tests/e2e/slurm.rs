@@ -79,7 +79,7 @@ fn without_a_problem_no_hook_fails_or_drains_and_each_logs_its_own_trouble() {
         }
     };
     assert_harmless(&node, "cannot reach the exporter");
-    assert_eq!(node.traced("opened"), [""; 0]);
+    assert_eq!(node.opened_gpus(), [""; 0]);
 
     node.change(|scenario| scenario.gpus[0].job = Job::training());
     let exporter = Exporter::start(&node);

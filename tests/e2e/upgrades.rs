@@ -177,7 +177,7 @@ fn its_pause_holds_and_its_faults_stand_until_they_are_mended_and_its_baselines_
             json!({"name": "job-7", "gpus": ["0", "1"], "maintenance": false, "until": null});
         assert_eq!(status["pauses"], json!([pause]));
         assert_eq!(causes(&status), FINDINGS, "{release}");
-        assert_eq!(node.traced("opened"), [""; 0]);
+        assert_eq!(node.opened_gpus(), [""; 0]);
         let stored_series = series(&read_state(&node));
         let stored_changes = status["changes"].clone();
         assert_eq!(

@@ -171,7 +171,7 @@ fn a_busy_gpu_is_not_opened(vendor: &Vendor) {
     assert_eq!(check(&node, "allreduce").1["outcome"], "skipped");
     check(&node, "pcie");
     assert_eq!(
-        node.traced("opened")
+        node.opened_gpus()
             .into_iter()
             .collect::<std::collections::BTreeSet<_>>(),
         ["5", "6", "7"].map(String::from).into()
@@ -231,7 +231,7 @@ fn a_partitioned_gpu_is_left_alone(vendor: &Vendor) {
         (reasons.as_array().unwrap().len(), &reasons[3], &reasons[4]),
         (8, &json!("mig_enabled"), &json!("measured"))
     );
-    assert!(!node.traced("opened").contains(&"3".to_owned()));
+    assert!(!node.opened_gpus().contains(&"3".to_owned()));
 }
 
 fn bench_sweeps(vendor: &Vendor) {

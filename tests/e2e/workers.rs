@@ -214,7 +214,7 @@ fn assert_stuck_on_the_first_gpu(node: &Node) -> Result<(), DeadlineTooShort> {
     exporter.wait_for_value(r#"probe_failing{probe="pcie",target="0000:1a:00.0"}"#, 1.0);
     let reasons = reasons_in_time()?;
     assert_eq!([&reasons[0], &reasons[7]], ["worker_stuck", "measured"]);
-    let opened = node.traced("opened");
+    let opened = node.opened_gpus();
     assert_eq!(opened.iter().filter(|gpu| *gpu == "0").count(), 1);
     exporter.stop();
     Ok(())

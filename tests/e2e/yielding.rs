@@ -70,7 +70,7 @@ fn a_young_process_that_has_started_cuda_keeps_probes_off_its_gpu_alone() {
             .push(Opener::new("python", YOUNG_SECONDS, 3, 4))
     });
     assert_eq!(check(&node, "pcie").1["targets"][3]["reason"], "gpu_busy");
-    assert_eq!(node.traced("opened").concat(), "0124567");
+    assert_eq!(node.opened_gpus().concat(), "0124567");
 }
 
 /// Waits until the job watch has scanned the processes many times, which it shows by opening this directory.

@@ -33,6 +33,31 @@ def allreduce_beside_the_usual_sweep(node):
     assert 0 < memory[0] <= memory[1] / 10
 
 
+def a_round_beside_its_allreduce_alone(node):
+    """One GPU has no peer, so the default round is `allreduce` and `pcie`. Sharing must not change their readings."""
+    rounds = {"round": ["allreduce", "pcie", "peer_copy"], "allreduce": ["allreduce"], "pcie": ["pcie"]}
+    runs = {name: [] for name in rounds}
+    for _ in range(11):
+        for name, probes in rounds.items():
+            wait_until_idle()
+            runs[name].append(node.json("check", *(f"--probe={one}" for one in probes)))
+
+    seconds = {name: median(seconds for _, seconds in of_one) for name, of_one in runs.items()}
+    ratio = seconds["round"] / seconds["allreduce"]
+    print(f"a round {seconds['round']:.3f} s, its allreduce alone {seconds['allreduce']:.3f} s: {ratio:.3f}")
+    print(f"pcie alone {seconds['pcie']:.3f} s")
+    print(f"GPU memory of a round: {node.peak_mebibytes(lambda: node.json('check'))} MiB")
+    shifts = []
+    for name, measure in [("allreduce", "bus_bandwidth"), ("pcie", "device_to_host_bandwidth")]:
+        shared, alone = (
+            median(reading(status, name, measure)["value"] for status, _ in runs[kind]) for kind in ("round", name)
+        )
+        print(f"{measure} in a round {shared / 1e9:.1f} GB/s, alone {alone / 1e9:.1f}: {shared / alone:.3f}")
+        shifts.append(abs(shared / alone - 1))
+    assert ratio <= 1.10
+    assert max(shifts) < 0.03
+
+
 def share_of_an_idle_gpus_time(node):
     node.set({"libraries.nvshmem": installation() / LIBRARY, "probes.nvshmem.elements_per_gpu": 2})
     rounds = []
@@ -93,6 +118,7 @@ def passive_share_of_a_core(node):
 CHECKS = [
     allreduce_beside_the_usual_sweep,
     allreduce_beside_the_vendors_start_up,
+    a_round_beside_its_allreduce_alone,
     share_of_an_idle_gpus_time,
     passive_share_of_a_core,
 ]

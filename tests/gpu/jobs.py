@@ -88,6 +88,37 @@ def greedy_jobs_fail_without_yielding(node):
     assert race(node, 20)[0] > 0
 
 
+def use_eight_contexts(node):
+    library = node.directory / "libeight_contexts.so"
+    source = Path(__file__).with_name("eight_contexts.c")
+    real = next(line.split()[-1] for line in ldconfig_lines() if "libcuda.so.1 " in line)
+    subprocess.run(["cc", "-Wall", "-Werror", "-shared", "-fPIC", "-o", library, source, real], check=True)
+    node.set(BACK_TO_BACK | {"libraries.cuda": library})
+
+
+def ldconfig_lines():
+    return subprocess.check_output(["/sbin/ldconfig", "-p"], text=True).splitlines()
+
+
+def with_eight_contexts_only_a_pause_is_sure(node):
+    """The race without a pause is measured and printed. It may be lost, as the safety page says."""
+    use_eight_contexts(node)
+    _, exporter = race(node, 20)
+    times = []
+    for delay in (0.3, 0.6, 0.9, 1.2, 1.5):
+        job = node.job("greedy")
+        assert job.stdout.readline() == "loaded\n"
+        wait_for("a probe", lambda: gpu_workers(exporter))
+        time.sleep(delay)
+        result, seconds = node.timed([node.linkpulse, "pause"])
+        proceed(job)
+        assert (result.returncode, job.wait(timeout=60)) == (0, 0), result
+        times.append(round(seconds * 1e3))
+        node.timed([node.linkpulse, "resume"])
+    print(f"pause took {times} ms")
+    assert runs(exporter, "allreduce", "failed") == 0
+
+
 def polling_monitors_do_not_starve_the_probes(node):
     node.set(BACK_TO_BACK | {"guard.monitors": "none"})
     done = threading.Event()
@@ -140,6 +171,7 @@ def a_running_job_is_not_slowed(node):
 CHECKS = [
     no_greedy_job_fails,
     greedy_jobs_fail_without_yielding,
+    with_eight_contexts_only_a_pause_is_sure,
     polling_monitors_do_not_starve_the_probes,
     a_pause_frees_the_gpu,
     a_running_job_is_not_slowed,

@@ -36,7 +36,10 @@ pub fn run_probe(
         depth: Depth::Routine,
     };
     let mut runner = Runner::new(workers.clone(), settings, tracker, interrupt);
-    Ok(runner.round(ExpectedGpus::default()).run(&request))
+    let mut report = ProbeReport::new(probe, Vec::new());
+    let mut round = runner.round(ExpectedGpus::default());
+    round.run(&[request], |finished| report = finished);
+    Ok(report)
 }
 
 /// What the node has and how it is connected. What could not be read is listed in

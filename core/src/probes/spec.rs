@@ -214,6 +214,14 @@ impl ProbeSpec {
         Some(self.passive()?.runs_in)
     }
 
+    /// Whether it may run in one worker with others of its kind: those that open GPUs themselves, and nothing else.
+    ///
+    /// A worker that is stuck on an adapter would keep every GPU that it had opened before.
+    pub fn shares_worker(&self) -> bool {
+        let is_on_gpus = self.path.is_between_gpus() || self.path == DataPath::GpuToHost;
+        is_on_gpus && self.active().is_some_and(|active| active.peers.is_none())
+    }
+
     pub fn gpu_peers(&self) -> Option<&GpuPeers> {
         self.active()?.peers.as_ref()?.on_gpus.as_ref()
     }

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | take the probe lock | `probe_lock` |
 //! | survey the node, with the claims that `occupancy` knows of | `surveys` |
-//! | plan the targets, and have the guard admit some | `round` |
+//! | plan the targets, and have the guard admit some | `runs` |
 //! | measure them in a worker, which is ended if a job arrives | `job_watch` |
 //! | survey again, and discard what was measured beside a job | `hindsight` |
 
@@ -17,6 +17,7 @@ mod passive;
 mod pauses;
 mod probe_lock;
 mod round;
+mod runs;
 mod surveys;
 
 use std::collections::BTreeMap;
@@ -51,6 +52,9 @@ pub(crate) struct Runner {
     interrupt: Interrupt,
     /// By address, when a worker of ours last left each GPU.
     left_at: BTreeMap<String, Instant>,
+    /// Cleared when a worker ends while it opens GPUs together. Until a batch has gone well again they are
+    /// opened one by one, which shows the one that hangs.
+    opens_gpus_together: bool,
 }
 
 impl Runner {
@@ -66,6 +70,7 @@ impl Runner {
             tracker,
             interrupt,
             left_at: BTreeMap::new(),
+            opens_gpus_together: true,
         }
     }
 

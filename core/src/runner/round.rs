@@ -1,18 +1,13 @@
-//! A round of active probes: from each probe's plan, past the guard, to its report.
+//! A round of active probes: its lock, its latest survey, and what the guard admits by that.
 
 use std::time::{Duration, Instant};
 
-use super::hindsight::in_hindsight;
-use super::{RunRequest, Runner};
-use crate::model::{
-    Outcome, PlannedTarget, Priority, ProbeError, ProbeReport, Reason, Survey, Target,
-    TargetReport, Telemetry,
-};
-use crate::probes::spec::DataPath;
+use super::Runner;
+use crate::guard;
+use crate::model::{PlannedTarget, ProbeError, Reason, Survey};
 use crate::store::Lock;
 use crate::topology::ExpectedGpus;
 use crate::worker::Workers;
-use crate::{guard, probes};
 
 /// How long a worker that an earlier process left behind gets to end, before it counts as stuck.
 const LEFTOVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -73,41 +68,6 @@ impl<'a> Round<'a> {
         self.survey.ok().map(Box::new)
     }
 
-    /// Runs one probe on those of its targets that are due.
-    pub fn run(&mut self, request: &RunRequest) -> ProbeReport {
-        let mut report = ProbeReport::new(request.probe, Vec::new());
-        report.survey = self.survey.clone().ok().map(Box::new);
-        if request.probe.spec().path == DataPath::Adapter {
-            self.report_ports(&mut report);
-        }
-        let planned_targets = match self.plan(request) {
-            Ok(planned_targets) => planned_targets,
-            Err(error) => {
-                report.survey_failed = error.reason.outcome() != Outcome::Unsupported;
-                let unmeasured = TargetReport::unmeasured(&Target::All, error);
-                report.targets.push(unmeasured);
-                return report;
-            }
-        };
-        let mut waiting = Vec::new();
-        for planned in planned_targets {
-            if request.not_due.contains(&planned.target) {
-                report.not_due.push(planned.target);
-            } else {
-                waiting.push(planned);
-            }
-        }
-        // A worker that hangs or dies costs only its target. The rest face the guard again.
-        loop {
-            let mut admitted = self.admit_each(&waiting, &mut report);
-            if admitted.is_empty() {
-                return report;
-            }
-            let reported = self.measure(&admitted, &mut report);
-            waiting = admitted.split_off(reported);
-        }
-    }
-
     /// The latest survey.
     pub fn survey(&self) -> Result<&Survey, ProbeError> {
         self.survey.as_ref().map_err(ProbeError::clone)
@@ -164,88 +124,6 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Adds what the survey shows to the report of a probe of adapters.
-    fn report_ports(&self, report: &mut ProbeReport) {
-        let Ok(survey) = &self.survey else { return };
-        report.telemetry = Some(Telemetry::PortStates(
-            survey.ports.clone(),
-            survey.unlisted_functions.clone(),
-        ));
-        // The probe's GPUDirect targets cannot be planned while the driver is away.
-        if let Err(error) = &survey.gpus {
-            report.survey_failed = error.reason != Reason::NoGpu;
-        }
-    }
-
-    fn plan(&self, request: &RunRequest) -> Result<Vec<PlannedTarget>, ProbeError> {
-        let settings = &self.runner.settings;
-        probes::plan(request.probe, self.survey()?, settings, request.depth)
-    }
-
-    /// Returns the targets that may be measured now, and reports why each of the others may not.
-    fn admit_each(
-        &self,
-        planned_targets: &[PlannedTarget],
-        report: &mut ProbeReport,
-    ) -> Vec<PlannedTarget> {
-        let mut admitted = Vec::new();
-        for planned in planned_targets {
-            let decision = self
-                .check_none_stuck(planned)
-                .and_then(|()| self.admit(planned));
-            match decision {
-                Ok(planned) => admitted.push(planned),
-                Err(error) => report
-                    .targets
-                    .push(TargetReport::of_planned(planned, error)),
-            }
-        }
-        admitted
-    }
-
-    /// Measures targets in one worker, and surveys again to see whether a job came meanwhile.
-    ///
-    /// Returns how many of the targets it has reported on: at least one.
-    fn measure(&mut self, admitted: &[PlannedTarget], report: &mut ProbeReport) -> usize {
-        let results = self.run_worker(admitted, report);
-        let measured = &admitted[..results.len()];
-        for gpu in measured.iter().flat_map(PlannedTarget::gpus) {
-            let address = gpu.address.clone();
-            self.runner.left_at.insert(address, Instant::now());
-        }
-        self.survey_until_released(measured);
-        for (planned, mut result) in measured.iter().zip(results) {
-            // A liveness write may run beside a job.
-            if !planned.is_liveness_only() {
-                result = in_hindsight(result, self.readmit(planned));
-            }
-            report.targets.push(result);
-        }
-        measured.len()
-    }
-
-    /// Returns the results of the first targets, at least one, and adds the time taken to `report`.
-    fn run_worker(
-        &self,
-        admitted: &[PlannedTarget],
-        report: &mut ProbeReport,
-    ) -> Vec<TargetReport> {
-        let workers = &self.runner.workers;
-        let settings = &self.runner.settings;
-        let results = self.under_job_watch(
-            admitted,
-            Priority::BelowJobs,
-            |watched, lease, interrupt| {
-                let started = Instant::now();
-                let results =
-                    workers.measure(settings, report.probe, admitted, watched, lease, interrupt);
-                report.device_time += started.elapsed();
-                results
-            },
-        );
-        results.unwrap_or_else(|error| vec![TargetReport::of_planned(&admitted[0], error)])
-    }
-
     /// Surveys again, and fails if a job has come since these targets were admitted.
     pub fn check_undisturbed(&mut self, admitted: &[PlannedTarget]) -> Result<(), ProbeError> {
         self.survey_until_released(admitted);
@@ -255,7 +133,7 @@ impl<'a> Round<'a> {
     }
 
     /// Fails unless the latest survey still allows a target that was admitted before it.
-    fn readmit(&self, admitted: &PlannedTarget) -> Result<(), ProbeError> {
+    pub(super) fn readmit(&self, admitted: &PlannedTarget) -> Result<(), ProbeError> {
         let rules = &self.runner.settings.guard;
         guard::readmit(admitted, self.survey()?, rules, &self.own_work)
     }

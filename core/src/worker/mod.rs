@@ -1,5 +1,6 @@
 //! Child processes: whatever touches a vendor library runs in one, under a deadline kept here.
 
+mod batch;
 mod child;
 mod exit;
 mod interrupt;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use interrupt::Interrupt;
 pub(crate) use log_relay::LogSink;
+pub(crate) use protocol::{Batch, Measurement};
 pub(crate) use session::Session;
 pub(crate) use turn::{TurnTask, TurnWorker};
 

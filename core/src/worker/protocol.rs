@@ -38,12 +38,7 @@ pub(super) enum Work {
         cabling: Cabling,
     },
     /// Answered target by target, so that a later hang does not cost the earlier results.
-    Measure {
-        probe: Probe,
-        planned_targets: Vec<PlannedTarget>,
-        /// The GPUs on which another process ends the work.
-        watched: Vec<String>,
-    },
+    Measure(Batch),
     /// A collective is answered with `GpuSetup` and gets its ranks. Then each step is answered
     /// with `Stepped`. At one end of a rail, each request is answered with `Rail`.
     Sweep {
@@ -56,12 +51,35 @@ pub(super) enum Work {
     Turn { part: Part, watched: Vec<String> },
 }
 
+/// The measurements of one worker, in their order.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    pub measurements: Vec<Measurement>,
+    /// The GPUs on which another process ends the work.
+    pub watched: Vec<String>,
+    /// Whether all its GPUs are opened at once, when the first is needed. Otherwise each is opened by its target.
+    pub opens_gpus_together: bool,
+}
+
+/// One target of one probe.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Measurement {
+    pub probe: Probe,
+    pub planned: PlannedTarget,
+}
+
 /// What a worker sends once it has its assignment.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     Surveyed(Survey),
     Telemetry(Telemetry),
+    /// The GPUs that it is still opening together. It is sent again as each is done.
+    Opening {
+        gpus: Vec<String>,
+    },
     Measured(TargetReport),
+    /// It leaves the rest of its batch to another worker.
+    Retired,
     AwaitsLog,
     GpuSetup(GpuSetup),
     Stepped(Vec<Timing>),

@@ -3,16 +3,14 @@
 //! Each starts a worker, checks its answers and ends it. A worker that cannot be ended is reported
 //! in place of any other error.
 
-use std::time::{Duration, Instant};
-
-use super::protocol::{Message, Work, job_arrived, unexpected_answer};
+use super::protocol::{Message, Work, unexpected_answer};
 use super::stuck::Activity;
 use super::supervisor::Worker;
 use super::{Interrupt, Workers};
 use crate::model::settings::Settings;
 use crate::model::{
-    Cabling, Depth, Outcome, PlannedTarget, Probe, ProbeError, ProbeReport, Reason, Survey, Target,
-    TargetReport, Telemetry,
+    Cabling, Depth, Outcome, Probe, ProbeError, ProbeReport, Survey, Target, TargetReport,
+    Telemetry,
 };
 use crate::store::Lease;
 
@@ -69,45 +67,6 @@ impl Workers {
             ..ProbeReport::new(probe, vec![target])
         }
     }
-
-    /// Reports on the targets in order, from one worker. If that hangs or dies, the last report
-    /// says so and the remaining targets have none.
-    pub(crate) fn measure(
-        &self,
-        settings: &Settings,
-        probe: Probe,
-        planned_targets: &[PlannedTarget],
-        watched: Vec<String>,
-        lease: Option<Lease>,
-        interrupt: &Interrupt,
-    ) -> Vec<TargetReport> {
-        let Some(first) = planned_targets.first() else {
-            return Vec::new();
-        };
-        let mut worker = match Worker::start(&self.program, Activity::of(first), lease, interrupt) {
-            Ok(worker) => worker,
-            Err(error) => return vec![TargetReport::of_planned(first, error)],
-        };
-        worker.gpu_peers = probe.spec().gpu_peers();
-        worker.kill_grace = self.kill_grace.duration();
-        let mut reports = Vec::new();
-        let started = Instant::now();
-        let finished = ask_to_measure(
-            &mut worker,
-            settings,
-            probe,
-            planned_targets,
-            watched,
-            &mut reports,
-        );
-        let answered_for = reports.iter().map(|report| report.ran_for).sum();
-        let silent_for = started.elapsed().saturating_sub(answered_for);
-        let ended = worker.end();
-        if let Err(error) = ended.and(finished) {
-            report_failure(&mut reports, planned_targets, error, silent_for);
-        }
-        reports
-    }
 }
 
 fn ask_for_survey(worker: &mut Worker, settings: &Settings) -> Result<Survey, ProbeError> {
@@ -143,64 +102,8 @@ fn ask_to_observe(
     Err(unexpected_answer())
 }
 
-/// Adds to `reports` target by target, so that an error does not cost the earlier ones.
-fn ask_to_measure(
-    worker: &mut Worker,
-    settings: &Settings,
-    probe: Probe,
-    planned_targets: &[PlannedTarget],
-    watched: Vec<String>,
-    reports: &mut Vec<TargetReport>,
-) -> Result<(), ProbeError> {
-    let timeout = settings.timing(probe).timeout;
-    let work = Work::Measure {
-        probe,
-        planned_targets: planned_targets.to_vec(),
-        watched,
-    };
-    worker.assign(settings, work, timeout)?;
-    for planned in planned_targets {
-        worker.activity = Activity::of(planned);
-        let started = Instant::now();
-        match worker.next(timeout)? {
-            Message::Measured(mut report) if is_valid(&report, probe, &planned.target) => {
-                report.follow_up = planned.follow_up;
-                report.ran_for = started.elapsed();
-                reports.push(report);
-            }
-            Message::Failed(error) => return Err(error),
-            Message::ForeignProcess { gpu } => return Err(job_arrived(&gpu)),
-            _ => return Err(unexpected_answer()),
-        }
-    }
-    Ok(())
-}
-
-/// Holds a worker's failure against the first target without a report.
-///
-/// If all have one, the failure replaces the last report, unless that tells of wrong data.
-fn report_failure(
-    reports: &mut Vec<TargetReport>,
-    planned_targets: &[PlannedTarget],
-    error: ProbeError,
-    ran_for: Duration,
-) {
-    let last = planned_targets.len() - 1;
-    if let Some(report) = reports.get(last)
-        && report.reason == Reason::WrongData
-    {
-        return;
-    }
-    reports.truncate(last);
-    let failed = &planned_targets[reports.len()];
-    reports.push(TargetReport {
-        ran_for,
-        ..TargetReport::of_planned(failed, error)
-    });
-}
-
 /// A worker shares its memory with vendor code, so what it says is checked.
-fn is_valid(report: &TargetReport, probe: Probe, target: &Target) -> bool {
+pub(super) fn is_valid(report: &TargetReport, probe: Probe, target: &Target) -> bool {
     report.typed_target == *target
         && report.target == target.to_string()
         && report.feed_terms.is_none()
@@ -217,7 +120,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::Hardware;
+    use crate::model::{Hardware, PlannedTarget};
     use crate::properties::damaged;
 
     fn answer() -> String {
@@ -227,33 +130,6 @@ mod tests {
             5.5e10,
         )))
         .unwrap()
-    }
-
-    #[test]
-    fn a_worker_that_sticks_after_its_last_answer_hides_no_wrong_data() {
-        for (answered, kept) in [
-            (Reason::Measured, Reason::WorkerStuck),
-            (Reason::WrongData, Reason::WrongData),
-        ] {
-            let mut reports = vec![TargetReport::unmeasured(
-                &Target::parse("t"),
-                answered.because(""),
-            )];
-            let planned = PlannedTarget::new(Target::parse("t"), Hardware::Gpus(Vec::new()));
-            report_failure(
-                &mut reports,
-                &[planned],
-                Reason::WorkerStuck.because(""),
-                Duration::ZERO,
-            );
-            assert_eq!(
-                reports
-                    .iter()
-                    .map(|report| report.reason)
-                    .collect::<Vec<_>>(),
-                [kept]
-            );
-        }
     }
 
     proptest! {

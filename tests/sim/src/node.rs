@@ -107,6 +107,13 @@ impl Node {
         self.directory.log(seconds_ago, message).unwrap();
     }
 
+    /// The index of each GPU on which a context was made, sorted, since a worker makes them at once.
+    pub fn opened_gpus(&self) -> Vec<String> {
+        let mut gpus = self.traced("opened");
+        gpus.sort();
+        gpus
+    }
+
     /// The rest of each line that the library has traced with this first word.
     pub fn traced(&self, event: &str) -> Vec<String> {
         let trace = fs::read_to_string(self.path(TRACE_FILE)).unwrap_or_default();

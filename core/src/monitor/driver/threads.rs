@@ -23,11 +23,10 @@ pub(super) struct RoundRequest {
 pub(super) fn run_rounds(mut runner: Runner, requests: Receiver<RoundRequest>, inbox: &Inbox) {
     for request in requests {
         let mut round = runner.round(request.expected_gpus);
-        for run in &request.runs {
-            let report = round.run(run);
+        round.run(&request.runs, |report| {
             log::run(&report);
             inbox.send(Event::Reported(report));
-        }
+        });
         inbox.send(Event::RoundEnded(round.end()));
     }
 }

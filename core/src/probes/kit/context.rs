@@ -5,6 +5,7 @@ use std::fs::File;
 use std::sync::OnceLock;
 
 use super::environment::{self, Reach};
+use super::threads::parallel_map;
 use crate::hardware::gpu_driver::Driver;
 use crate::hardware::{inventory, processes};
 use crate::model::settings::Settings;
@@ -65,6 +66,22 @@ impl WorkerContext {
 
     pub(in crate::probes) fn runtime(&self) -> Result<Runtime, ProbeError> {
         Runtime::load(&self.settings.libraries, self.vendor)
+    }
+
+    /// Makes the contexts of the GPUs at these addresses at once, and calls `on_done` as each has been tried.
+    ///
+    /// A context stays until the process ends. An error is left for the probe of that GPU, which meets it again.
+    pub fn make_contexts<'a>(
+        &self,
+        addresses: impl IntoIterator<Item = &'a str>,
+        on_done: impl Fn(&'a str) + Sync,
+    ) {
+        let Ok(runtime) = self.runtime() else { return };
+        let _ = parallel_map(addresses, |address| {
+            let opened = runtime.open(address);
+            on_done(address);
+            opened.map(drop)
+        });
     }
 
     /// Whether the driver lists a process on the GPU that is neither ours nor a resident.

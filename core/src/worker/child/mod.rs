@@ -1,5 +1,6 @@
 //! The life of a worker process: it greets its parent, does one assignment, and exits or is killed.
 
+mod batch;
 mod job_watch;
 mod parent;
 mod parent_watch;
@@ -10,17 +11,14 @@ use std::io::{self, Write};
 use self::parent::{Outbox, Parent};
 use super::exit::EXIT_BROKEN;
 use super::protocol::{Assignment, Hello, Message, VERSION, Work};
-use crate::hardware::{host_load, survey};
+use crate::hardware::survey;
 use crate::model::settings::Settings;
-use crate::model::{
-    Cabling, Depth, PlannedTarget, Probe, ProbeError, Reason, TargetReport, Vendor,
-};
+use crate::model::{Cabling, Depth, PlannedTarget, Probe, ProbeError};
 use crate::probes;
 use crate::probes::kit::context::WorkerContext;
 use crate::probes::kit::environment::Reach;
 use crate::probes::kit::sweep::Task;
 use crate::probes::rdma_fabric::orders::Part;
-use crate::probes::spec::Measurer;
 use crate::sys::channel::Channel;
 use crate::sys::process::{self, Role};
 use crate::sys::shortage::{self, ShortageWatch};
@@ -60,14 +58,7 @@ fn serve_as_worker(mut channel: Channel) -> io::Result<()> {
             depth,
             cabling,
         } => observe(&channel, &settings, probe, depth, cabling),
-        Work::Measure {
-            probe,
-            planned_targets,
-            watched,
-        } => {
-            let outbox = Outbox::new(channel);
-            measure(&outbox, settings, probe, &planned_targets, watched)
-        }
+        Work::Measure(batch) => batch::measure(&Outbox::new(channel), &settings, &batch),
         Work::Turn { part, watched } => {
             let mut parent = Parent::new(channel)?;
             match shortage.vet(take_part(&mut parent, settings, part, watched)) {
@@ -111,62 +102,11 @@ fn observe(
     channel.send(&Message::Measured(report))
 }
 
-/// Sends one report for each target. If the set-up fails, each report gives that error.
-fn measure(
-    outbox: &Outbox,
-    settings: Settings,
-    probe: Probe,
-    planned_targets: &[PlannedTarget],
-    watched: Vec<String>,
-) -> io::Result<()> {
-    let processes_per_gpu = processes_per_gpu(probe, &settings);
-    // HIP opens every GPU that it can see, at once.
-    for planned in planned_targets {
-        if planned.gpus().iter().any(|gpu| gpu.vendor == Vendor::Amd) {
-            job_watch::expect_own_processes(planned, processes_per_gpu);
-        }
-    }
-    let shortage = ShortageWatch::begin();
-    let mut measurer = set_up_measurer(outbox, settings.clone(), probe, planned_targets, watched);
-    for planned in planned_targets {
-        job_watch::expect_own_processes(planned, processes_per_gpu);
-        // The load is read first, before the probe's own threads add to it.
-        let host_load = host_load::read(&settings);
-        let measured = match &mut measurer {
-            Ok(measurer) => measurer(planned),
-            Err(error) => Err(error.clone()),
-        };
-        // A probe may also give wrong data as a report, which no shortage discards.
-        let measured = match measured {
-            Ok(report) if report.reason == Reason::WrongData => Ok(report),
-            measured => shortage.vet(measured),
-        };
-        let mut report =
-            measured.unwrap_or_else(|error| TargetReport::unmeasured(&planned.target, error));
-        report.conditions.host_load = host_load;
-        report.conditions.numa_node = planned.numa_node();
-        outbox.send(&Message::Measured(report))?;
-    }
-    Ok(())
-}
-
 fn processes_per_gpu(probe: Probe, settings: &Settings) -> usize {
     match probe.spec().gpu_peers() {
         Some(peers) => (peers.per_gpu)(settings),
         None => 1,
     }
-}
-
-fn set_up_measurer(
-    outbox: &Outbox,
-    settings: Settings,
-    probe: Probe,
-    planned_targets: &[PlannedTarget],
-    watched: Vec<String>,
-) -> Result<Measurer<'static>, ProbeError> {
-    let context = prepare(settings, planned_targets, Reach::ThisNode, &[], None)?;
-    job_watch::start(context, watched, outbox)?;
-    probes::measurer(probe, context)
 }
 
 fn sweep(
