@@ -115,7 +115,10 @@ impl PlayedProbe {
         let needs = state
             .planned(probe)
             .map(|(_, record)| record.need(&settings.baseline));
-        let soonest = needs.map(|need| delay(need, probe, settings, chance)).min();
+        let period = settings.timing(probe).period;
+        let soonest = needs
+            .map(|need| delay(need, period, settings, chance))
+            .min();
         self.due_at += RUN_SECONDS + soonest.unwrap().as_secs_f64();
     }
 }

@@ -1,5 +1,7 @@
 //! One series of the allreduce through its record and its schedule, and the faults that it should catch.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use super::RUN_SECONDS;
@@ -13,6 +15,7 @@ use crate::state::{Siblings, TargetRecord};
 /// time.
 pub fn first_verdict(
     measure: Measure,
+    period: Duration,
     end: f64,
     random: &mut Rng,
     mut sample: impl FnMut(f64, &mut Rng) -> f64,
@@ -38,7 +41,7 @@ pub fn first_verdict(
         now += RUN_SECONDS
             + delay(
                 record.need(&settings.baseline),
-                probe,
+                period,
                 &settings,
                 random.f64(),
             )
@@ -57,6 +60,7 @@ pub struct Fault {
 /// Whether the fault is confirmed in its time. `noise` draws a healthy reading.
 pub fn is_confirmed(
     fault: &Fault,
+    period: Duration,
     random: &mut Rng,
     mut noise: impl FnMut(&mut Rng) -> f64,
 ) -> bool {
@@ -67,12 +71,18 @@ pub fn is_confirmed(
         level * noise(random)
     };
     let deadline = onset + fault.seconds_to_confirm;
-    first_verdict(Measure::BusBandwidth, deadline, random, sample).is_some_and(|at| at > onset)
+    first_verdict(Measure::BusBandwidth, period, deadline, random, sample)
+        .is_some_and(|at| at > onset)
 }
 
 /// How far a decline of 0.2% a day has gone when it is caught; 1 if it is not.
-pub fn decline_when_caught(random: &mut Rng, mut noise: impl FnMut(&mut Rng) -> f64) -> f64 {
+pub fn decline_when_caught(
+    period: Duration,
+    random: &mut Rng,
+    mut noise: impl FnMut(&mut Rng) -> f64,
+) -> f64 {
     let decline_by = |now: f64| 0.002 * now / DAY;
     let sample = |now, random: &mut Rng| (1.0 - decline_by(now)) * noise(random);
-    first_verdict(Measure::BusBandwidth, 6.0 * MONTH, random, sample).map_or(1.0, decline_by)
+    first_verdict(Measure::BusBandwidth, period, 6.0 * MONTH, random, sample)
+        .map_or(1.0, decline_by)
 }

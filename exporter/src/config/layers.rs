@@ -1,6 +1,9 @@
 //! Applies settings one at a time, so that an error can name the key and where it came from.
 
+use std::collections::BTreeSet;
+
 use anyhow::{anyhow, bail};
+use linkpulse_core::Probe;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -14,6 +17,8 @@ pub(super) struct Layers {
     /// Also the list of keys, and of which are flags or numbers.
     defaults: Value,
     merged: Value,
+    /// The JSON pointers of the settings that were given, even with their default values.
+    given: BTreeSet<String>,
 }
 
 impl Layers {
@@ -22,6 +27,7 @@ impl Layers {
         Ok(Self {
             merged: defaults.clone(),
             defaults,
+            given: BTreeSet::new(),
         })
     }
 
@@ -57,12 +63,19 @@ impl Layers {
     }
 
     pub fn finish(self) -> anyhow::Result<Config> {
-        Ok(Config::deserialize(self.merged)?)
+        let mut config = Config::deserialize(self.merged)?;
+        for &probe in Probe::ALL {
+            if self.given.contains(&format!("/probes/{probe}/period")) {
+                config.core.fixed_periods.push(probe);
+            }
+        }
+        Ok(config)
     }
 
     /// Sets one setting, and checks the whole. The error says what the setting allows.
     fn set(&mut self, pointer: &str, value: &Value, default: &Value) -> Result<(), String> {
         let value = coerce(value, default)?;
+        self.given.insert(pointer.to_owned());
         if let Some(slot) = self.merged.pointer_mut(pointer) {
             *slot = value;
         }

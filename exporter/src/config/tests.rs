@@ -29,6 +29,20 @@ const YAML: &str =
     "# Tuned.\nprobes:\n  pcie:\n    period: 90s\n    enabled: false\nlog:\n  level: \"warn\"\n";
 
 #[test]
+fn a_period_that_is_given_is_fixed_even_at_its_default() {
+    let config = load(
+        "a.yaml",
+        "probes: {pcie: {period: 5m}, allreduce: {timeout: 1m}}",
+        &[],
+        &[],
+    );
+    assert_eq!(
+        config.unwrap().core.fixed_periods,
+        [linkpulse_core::Probe::Pcie]
+    );
+}
+
+#[test]
 fn the_packaged_example_sets_nothing_until_its_lines_are_uncommented() {
     let example = include_str!("../../../packaging/linkpulse.yaml");
     assert_eq!(load("a.yaml", example, &[], &[]), Ok(Config::default()));

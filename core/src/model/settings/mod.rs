@@ -53,6 +53,10 @@ section! {
         /// It is not in the serde form: the exporter sets it from its own `node.name`.
         #[serde(skip)]
         host: Option<String> = None,
+        /// The probes whose period is never [stretched](Guard::idle_share), although it has its default value.
+        /// It is not in the serde form: the exporter lists each probe whose period it is given.
+        #[serde(skip)]
+        fixed_periods: Vec<Probe> = Vec::new(),
     }
 }
 
@@ -145,6 +149,10 @@ section! {
         /// Used GPU memory, beyond the driver's reservation, that still counts as idle.
         #[serde(with = "spelling::size")]
         idle_memory: u64 = 32 * MIB,
+        /// The share of an idle node's time that probes of its GPUs should stay within. While the node is steady,
+        /// periods that have their default are stretched for that, to 10 minutes at most. `None` stretches none.
+        #[serde(with = "spelling::share")]
+        idle_share: Option<f64> = Some(0.01),
         /// How often a skipped target is looked at again.
         #[serde(with = "spelling::duration")]
         retry_interval: Duration = Duration::from_secs(30),
@@ -252,6 +260,13 @@ impl Settings {
         timing
     }
 
+    pub(crate) fn is_period_set(&self, probe: Probe) -> bool {
+        let default = Probes::default()
+            .section(probe)
+            .map(|section| section.timing().period);
+        self.fixed_periods.contains(&probe) || default != Some(self.timing(probe).period)
+    }
+
     pub(crate) fn enable(&mut self, probe: Probe) {
         if let Some(section) = self.probes.section_mut(probe) {
             section.enable();
@@ -304,6 +319,7 @@ impl Fabric {
 impl Guard {
     fn validate(&self) -> Result<(), InvalidSetting> {
         Bytes(0..=4 * GIB).check("guard.idle_memory", &self.idle_memory)?;
+        Share(0.001..=1.0).check("guard.idle_share", &self.idle_share)?;
         UP_TO_A_WEEK.check("guard.retry_interval", &self.retry_interval)?;
         UP_TO_A_WEEK.check("guard.timeout", &self.timeout)?;
         UP_TO_A_WEEK.check("guard.startup_grace", &self.startup_grace)?;

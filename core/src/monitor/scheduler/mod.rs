@@ -5,6 +5,7 @@ mod events;
 mod fabric;
 mod gaps;
 mod jobs;
+pub(crate) mod pacing;
 mod reports;
 mod snapshot;
 mod stale_driver;
@@ -245,6 +246,9 @@ impl ProbeScheduler {
     }
 
     fn start_what_is_due(&mut self, now: Now) -> Vec<Action> {
+        if self.round.is_none() {
+            self.bring_routine_runs_together(now);
+        }
         let mut actions = Vec::new();
         let mut round = Vec::new();
         for probe in self.startable_probes() {
@@ -344,7 +348,12 @@ impl ProbeScheduler {
         if self.mode == Mode::OnRequest && need != Need::Confirming {
             return Duration::MAX;
         }
-        let usual = timetable::delay(need, probe, &self.settings, chance);
+        let period = if need == Need::Routine {
+            self.routine_period(probe)
+        } else {
+            self.settings.timing(probe).period
+        };
+        let usual = timetable::delay(need, period, &self.settings, chance);
         if need == Need::Retry {
             usual.min(self.gaps.longest_retry(now))
         } else if probe == Probe::RdmaFabric {

@@ -14,6 +14,8 @@ pub(super) struct RunCounts {
     /// The uptime at which the last one was reported.
     pub last_run: Option<Duration>,
     pub device_time: Duration,
+    /// That of the last good run alone.
+    pub last_device_time: Duration,
 }
 
 impl ProbeScheduler {
@@ -67,6 +69,9 @@ impl ProbeScheduler {
             *counts.by_outcome.entry(outcome).or_default() += 1;
             counts.last_run = Some(now.uptime);
             counts.device_time += report.device_time;
+            if outcome == Outcome::Ok {
+                counts.last_device_time = report.device_time;
+            }
         }
         for check in &mut self.checks {
             check.note_report(probe);

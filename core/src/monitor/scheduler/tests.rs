@@ -27,6 +27,9 @@ struct TwoGpus {
     gpus: [GpuResult; 2],
     /// How often each GPU has been probed.
     runs: [usize; 2],
+    /// How long a run is said to hold the GPUs.
+    device_time: Duration,
+    rounds: usize,
     /// The answers to checks.
     answers: Vec<Snapshot>,
 }
@@ -39,6 +42,8 @@ impl TwoGpus {
             wall_at_start: 1e9,
             gpus: [NORMAL; 2],
             runs: [0; 2],
+            device_time: Duration::ZERO,
+            rounds: 0,
             answers: Vec::new(),
         }
     }
@@ -70,6 +75,7 @@ impl TwoGpus {
                 Action::AnswerCheck { snapshot, .. } => self.answers.push(*snapshot),
                 Action::Observe(_) => {}
                 Action::StartRound(requests) => {
+                    self.rounds += 1;
                     for request in requests {
                         let report = self.run(request);
                         self.send(Event::Reported(report));
@@ -95,6 +101,7 @@ impl TwoGpus {
         }
         ProbeReport {
             not_due: request.not_due,
+            device_time: self.device_time,
             ..ProbeReport::new(request.probe, results)
         }
     }
@@ -164,6 +171,71 @@ fn a_healthy_node_is_probed_once_a_period() {
     node.pass(DAY);
     // A day has 288 periods.
     assert!((280..=296).contains(&node.runs[0]), "{:?}", node.runs);
+}
+
+/// The mean seconds between the runs of a day, each of which holds the GPUs for `seconds`.
+fn period_at_cost(seconds: f64, change: impl FnOnce(&mut TwoGpus)) -> f64 {
+    let mut node = TwoGpus::learned();
+    node.device_time = Duration::from_secs_f64(seconds);
+    change(&mut node);
+    node.pass(DAY);
+    DAY as f64 / node.runs[0] as f64
+}
+
+#[test]
+fn a_steady_nodes_period_is_stretched_to_its_share_and_never_past_ten_minutes() {
+    for (seconds, expected) in [(2.0, 300.0), (4.5, 450.0), (6.0, 600.0), (60.0, 600.0)] {
+        let period = period_at_cost(seconds, |_| {});
+        assert!(
+            (period / expected - 1.0).abs() < 0.03,
+            "{seconds} s: {period}"
+        );
+    }
+    let period = period_at_cost(9.0, |node| {
+        node.scheduler.settings.guard.idle_share = Some(0.02)
+    });
+    assert!((435.0..465.0).contains(&period), "{period}");
+}
+
+#[test]
+fn a_period_that_was_set_and_that_of_a_slow_node_are_not_stretched() {
+    let changes: [fn(&mut TwoGpus); 4] = [
+        |node| node.scheduler.settings.fixed_periods = vec![Probe::Pcie],
+        |node| node.scheduler.settings.probes.pcie.period += Duration::from_secs(1),
+        |node| node.scheduler.settings.guard.idle_share = None,
+        |node| node.gpus[1] = SLOW,
+    ];
+    for change in changes {
+        let period = period_at_cost(60.0, change);
+        assert!((280.0..310.0).contains(&period), "{period}");
+    }
+}
+
+#[test]
+fn a_stretched_node_stays_fresh_and_confirms_a_drop_within_twenty_minutes() {
+    let mut node = TwoGpus::learned();
+    node.device_time = Duration::from_secs(60);
+    for _ in 0..DAY / 30 {
+        assert_eq!(node.pass(30), Status::Healthy);
+    }
+    node.gpus[1] = SLOW;
+    assert_eq!(node.pass(20 * 60), Status::Problem);
+}
+
+#[test]
+fn gpu_probes_that_were_parted_come_to_share_their_rounds_again() {
+    for parted_by in [30, 140, 160, 250] {
+        let probes = [Probe::Allreduce, Probe::Pcie];
+        let mut node = TwoGpus::new(&probes, Mode::Periodic, NodeState::default());
+        node.pass(HOUR + parted_by);
+        node.scheduler.make_due(&[Probe::Pcie]);
+        node.pass(2 * LONGEST_PERIOD);
+        node.rounds = 0;
+        node.runs = [0; 2];
+        node.pass(DAY);
+        assert_eq!(node.runs[0], 2 * node.rounds);
+        assert!((280..=296).contains(&node.rounds), "{}", node.rounds);
+    }
 }
 
 #[test]

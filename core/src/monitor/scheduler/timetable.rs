@@ -37,10 +37,14 @@ impl Timetable {
         due.extend(new_times);
     }
 
+    /// When the target's own time comes, even if its probe is wanted at once.
+    pub fn due_at(&self, probe: Probe, target: &Target) -> Option<Duration> {
+        self.due.get(&probe)?.get(target).copied()
+    }
+
     /// Whether a run of the target is due by then.
     pub fn is_due_by(&self, probe: Probe, target: &Target, by: Duration) -> bool {
-        let due = self.due.get(&probe).and_then(|due| due.get(target));
-        self.urgent.contains(&probe) || due.is_some_and(|due| *due <= by)
+        self.urgent.contains(&probe) || self.due_at(probe, target).is_some_and(|due| due <= by)
     }
 
     pub fn next_due(&self, probe: Probe) -> Option<Duration> {
@@ -64,8 +68,7 @@ impl Timetable {
 }
 
 /// How long a target waits for its next run. `chance`, from 0 to 1, keeps the nodes of a fleet out of step.
-pub(crate) fn delay(need: Need, probe: Probe, settings: &Settings, chance: f64) -> Duration {
-    let period = settings.timing(probe).period;
+pub(crate) fn delay(need: Need, period: Duration, settings: &Settings, chance: f64) -> Duration {
     let usual = match need {
         Need::Routine => period,
         Need::Learning => settings.baseline.learn_interval.min(period),
@@ -90,7 +93,8 @@ mod tests {
     use super::*;
 
     fn seconds(need: Need, chance: f64) -> u64 {
-        delay(need, Probe::Pcie, &Settings::default(), chance)
+        let settings = Settings::default();
+        delay(need, settings.probes.pcie.period, &settings, chance)
             .as_secs_f64()
             .round() as u64
     }
