@@ -7,7 +7,8 @@ import subprocess
 import time
 from statistics import median
 
-from gpu_node import smi, wait_for, wait_until_idle
+from gpu_node import reading, smi, wait_for, wait_until_idle
+from nvshmem import installation, prepare
 
 SWEEP = ["-b", "64M", "-e", "1G", "-f", "4", "-n", "20", "-w", "5"]
 COLLECTIVES = ["all_reduce", "all_gather", "reduce_scatter", "alltoall", "sendrecv"]
@@ -133,7 +134,32 @@ def a_path_that_nccl_ignores(node):
     assert "the network socket was not honoured: NCCL used p2p" in result.stderr
 
 
+def pcie_and_nvshmem_sweeps_agree_with_their_probes(node):
+    prepare(node, installation())
+    for name, index, measure in [("pcie", 1, "device_to_host_bandwidth"), ("nvshmem", 0, "put_bandwidth")]:
+        wait_until_idle()
+        probed = reading(node.json("check", "--probe", name)[0], name, measure)
+        wait_until_idle()
+        report, _ = node.json("bench", name, "-b", "1K", "-e", str(probed["size_bytes"]), "-f", "4")
+        largest = report["runs"][index]["rows"][-1]
+        ratio = largest["bandwidth_bytes_per_second"] / probed["value"]
+        print(f"{name}: {largest['bandwidth_bytes_per_second'] / 1e9:.1f} GB/s, {ratio:.3f} of the probe")
+        assert largest["size_bytes"] == probed["size_bytes"]
+        assert abs(ratio - 1) < 0.15
+
+
+def nccl_debug_gives_the_log(node):
+    for level, expected in [("INFO", "NCCL INFO Channel 00"), ("VERSION", "NCCL version 2.")]:
+        wait_until_idle()
+        result, _ = node.timed([node.linkpulse, "bench", "all_reduce_perf", "-b", "1M", "-e", "1M"], NCCL_DEBUG=level)
+        assert result.returncode == 0 and expected in result.stderr, result
+        assert ("Channel 00" in result.stderr) == (level == "INFO")
+        assert list(bandwidths(result.stdout)) == [1 << 20]
+
+
 CHECKS = [
+    pcie_and_nvshmem_sweeps_agree_with_their_probes,
+    nccl_debug_gives_the_log,
     collectives_beside_nccl_tests,
     sweep_from_the_smallest_size_to_the_memory_limit,
     two_nodes_in_either_order,

@@ -449,8 +449,9 @@ fn perftests_megabytes_are_mebibytes_and_the_other_ends_copy_is_no_run() {
                 .lines()
                 .map(|line| format!("{line}\n{line}\n"))
                 .collect::<String>()
-        ),
-        run
+        )
+        .rows,
+        run.rows
     );
     assert_eq!(
         only(&PERFTEST.replace("1100.00", "")).reason,

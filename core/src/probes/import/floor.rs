@@ -25,7 +25,7 @@ impl Floor {
             Beside::UsualNetworks => format!(
                 "far below the {least} that nodes with {gpu_model} reach over any RDMA network; NCCL may have used sockets"
             ),
-            _ => format!("far below the {least} that {gpu_model} reach at the least"),
+            _ => format!("far below {least}, the least that healthy {gpu_model} GPUs give"),
         }
     }
 }

@@ -139,7 +139,7 @@ fn measure(
         };
         status = results.publish(report_file)?;
     }
-    if tells_problems(request, &report) {
+    if tells_problems(request, &report) && !signals.has_lost_reader() {
         warn_of_problems(&report);
     }
     if let Some(code) = signals.exit_code() {

@@ -57,6 +57,10 @@ impl Signals {
         Ok(())
     }
 
+    pub fn has_lost_reader(&self) -> bool {
+        self.first.get() == Some(&SignalKind::pipe())
+    }
+
     /// `None` until a signal has come.
     pub fn exit_code(&self) -> Option<ExitCode> {
         let kind = *self.first.get()?;
