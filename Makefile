@@ -41,10 +41,11 @@ demo: build-tools monitoring-tools
 dashboards: $(PYTHON)/ruff
 	$(PYTHON)/python -B grafana/source/generate.py grafana
 
-## Unit tests, and the simulated node with a real Prometheus and Alertmanager.
+## Unit tests, and the simulated node with a real Prometheus and Alertmanager. Then the tutorial.
 test: build-tools monitoring-tools
-	@tests/tools/install openmpi-bin python3
+	@tests/tools/install openmpi-bin python3 curl jq
 	cargo test --workspace --locked -- --include-ignored --test-threads=$(TEST_THREADS)
+	tests/tutorial/run target/debug
 
 # Takes `--test TARGET`, and runs that target in a QEMU guest.
 IN_GUEST = cargo test --workspace --locked \

@@ -224,11 +224,17 @@ groups:
 
   - name: linkpulse-bandwidth
     rules:
-      # Where the scrape gives no node label, the instance stands in.
+      # Where the scrape gives no node label, the instance stands in. A node that has never seen all its GPUs has no class.
       - record: instance:linkpulse_node:held
         expr: |
           max by (cluster, instance, node, hardware_class, driver_version) (
             label_replace(linkpulse_node_info{node=""}, "node", "$1", "instance", "(.*)") or linkpulse_node_info{node!=""}
+          )
+          or on (cluster, instance) label_replace(
+            group by (cluster, instance, node) (
+              label_replace(linkpulse_status{status="problem", node=""}, "node", "$1", "instance", "(.*)") or linkpulse_status{status="problem", node!=""}
+            ),
+            "hardware_class", "unknown", "", ""
           )
           or (
             instance:linkpulse_node:held

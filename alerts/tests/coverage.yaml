@@ -135,6 +135,18 @@ tests:
         eval_time: 20m
         exp_samples: [{value: 1, labels: '{node="gpu-a"}'}, {value: 2, labels: '{node="gpu-b"}'}]
 
+  - name: a node that has never had a class is counted too
+    interval: 1m
+    input_series:
+      - series: 'linkpulse_build_info{instance="a"}'
+        values: 1x10
+      - series: 'linkpulse_status{instance="a", status="problem"}'
+        values: 1x10
+    promql_expr_test:
+      - expr: max by (node, hardware_class) (node:linkpulse_status:code)
+        eval_time: 5m
+        exp_samples: [{value: 2, labels: '{node="a", hardware_class="unknown"}'}]
+
   - name: learning, a busy spell and a driver upgrade with its restart raise nothing
     interval: 1m
     input_series:

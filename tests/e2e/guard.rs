@@ -161,6 +161,7 @@ fn after_a_hang_the_remaining_gpus_face_the_guard_again() {
         }
         wait_until("the run to end", || exporter.runs("pcie", "failed") > 0.0);
         // Only the worker that hung has had them.
-assert_eq!(node.opened_gpus().concat(), "01234567"); Ok(())
+        assert_eq!(node.opened_gpus().concat(), "01234567");
+        Ok(())
     });
 }

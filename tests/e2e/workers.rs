@@ -12,7 +12,7 @@ fn crashes_exits_and_errors_are_confirmed_failures_that_say_what_happened() {
             "ncclAllReduce",
             Effect::Crash,
             "crashed",
-            "died of signal 6; its last output: [31mfatal error in ncclAllReduce",
+            "died of signal 6; its last output: fatal error in ncclAllReduce",
         ),
         (
             "ncclCommInitRank",

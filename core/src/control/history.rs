@@ -25,6 +25,10 @@ impl Control {
         history
             .events
             .retain(|event| since <= event.at && event.at <= until);
+        for event in &mut history.events {
+            // It is the recorder's own business.
+            event.key.clear();
+        }
         history.events.sort_by(|a, b| a.at.0.total_cmp(&b.at.0));
         history
             .readings

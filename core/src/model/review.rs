@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Timestamp;
 use super::{Cause, Suspect};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +14,8 @@ pub(crate) struct Review {
     pub rules_out_host: bool,
     /// What its slowdown was put down to. By the time that it recovers, the evidence has gone.
     pub blames: Vec<Blame>,
+    /// The time of the last sample, if something that was seen to be wrong has explained it.
+    pub explained_sample_at: Option<Timestamp>,
 }
 
 impl Review {

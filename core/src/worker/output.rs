@@ -5,6 +5,8 @@
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use crate::model::text;
+
 use crate::sys::shortage;
 
 const TAIL_BYTES: usize = 300;
@@ -66,7 +68,7 @@ impl Output {
 
     /// `detail`, followed by the end of the output if there was any.
     pub fn append_tail(&self, detail: String) -> String {
-        match String::from_utf8_lossy(&self.tail).trim() {
+        match text::without_escape_codes(&String::from_utf8_lossy(&self.tail)).trim() {
             "" => detail,
             tail => format!("{detail}; its last output: {tail}"),
         }

@@ -120,13 +120,21 @@ impl Measurement<'_> {
 
     /// At least one explanation. There are several only where several things are seen to be wrong.
     fn explain_fault(&self, observed: &[Diagnosis]) -> Vec<Explanation> {
-        if self.looks_low() || !self.wrong_on_the_way(observed).is_empty() {
+        let predates_repair = self.predates_repair(observed);
+        let is_wrong_now = !self.wrong_on_the_way(observed).is_empty();
+        if is_wrong_now || (self.looks_low() && !predates_repair) {
             return self.explain_low_sample(observed);
         }
         let mut explanations = Vec::new();
         for Blame { cause, suspect } in self.track.review.blames.iter().cloned() {
             // A fault that comes and goes keeps its cause, or each sample would make a new finding.
-            explanations.push(if self.track.series.degraded.comes_and_goes() {
+            explanations.push(if predates_repair {
+                Explanation::new(
+                    Cause::Recovering,
+                    suspect,
+                    format_args!("it was {cause}, and has not been measured since that ended"),
+                )
+            } else if self.track.series.degraded.comes_and_goes() {
                 Explanation::new(cause, suspect, "it comes and goes")
             } else {
                 Explanation::new(Cause::Recovering, suspect, format_args!("it was {cause}"))
@@ -136,6 +144,12 @@ impl Measurement<'_> {
             explanations.push(self.of_target(Cause::Recovering));
         }
         explanations
+    }
+
+    /// Whether what explained its last sample has gone since. That sample then shows no other fault.
+    fn predates_repair(&self, observed: &[Diagnosis]) -> bool {
+        self.track.review.explained_sample_at == Some(self.last.at)
+            && self.wrong_on_the_way(observed).is_empty()
     }
 
     fn explain_low_sample(&self, observed: &[Diagnosis]) -> Vec<Explanation> {

@@ -29,6 +29,9 @@ pub(in crate::diagnosis) fn review(
             review.rules_out_host = measurement.rules_out_host(observed);
         }
         review.blames = measurement.blames(observed, review.rules_out_host);
+        if measurement.is_explained_by_sight(observed) {
+            review.explained_sample_at = Some(measurement.last.at);
+        }
         if review != measurement.track.review {
             reviews.push(TrackReview {
                 probe: measurement.probe,
@@ -55,13 +58,21 @@ impl Measurement<'_> {
             || slowdowns.iter().filter(is_fault).any(is_on_path)
     }
 
+    /// Whether something seen to be wrong explains its last sample, or did until it was repaired.
+    fn is_explained_by_sight(&self, observed: &[Diagnosis]) -> bool {
+        let is_wrong_now = !self.wrong_on_the_way(observed).is_empty();
+        self.track.is_degraded()
+            && self.looks_low()
+            && (is_wrong_now || self.predates_repair(observed))
+    }
+
     /// What its slowdown is put down to now, or else what it was when that could last be told.
     fn blames(&self, observed: &[Diagnosis], rules_out_host: bool) -> Vec<Blame> {
         if self.track.slow_since().is_none() {
             return Vec::new();
         }
         let earlier = &self.track.review.blames;
-        if !self.looks_low() {
+        if !self.looks_low() || self.predates_repair(observed) {
             return earlier.clone();
         }
         if !self.track.is_degraded() && !rules_out_host {

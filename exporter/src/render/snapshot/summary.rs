@@ -1,5 +1,7 @@
 //! One line for each probe, and one for the running jobs.
 
+use std::collections::BTreeSet;
+
 use linkpulse_core::{
     JobState, Level, Measure, Outcome, Probe, ProbeStatus, Reading, Snapshot, Unit, Verdict,
 };
@@ -32,9 +34,21 @@ fn probe_row(snapshot: &Snapshot, probe: &ProbeStatus) -> Row {
         probe.probe_code().to_owned(),
         state.to_owned(),
         latest.map(age).unwrap_or_default(),
-        result(snapshot, probe),
+        with_causes(result(snapshot, probe), snapshot, probe),
     ];
     (tone, cells)
+}
+
+/// Adds the causes of the probe's faults and warnings, which tie the row to the findings above it.
+fn with_causes(result: String, snapshot: &Snapshot, probe: &ProbeStatus) -> String {
+    let findings = snapshot.findings.iter();
+    let own =
+        findings.filter(|finding| finding.probe == probe.probe && finding.level != Level::Info);
+    let causes = Vec::from_iter(BTreeSet::from_iter(own.map(|finding| finding.cause_code())));
+    if causes.is_empty() {
+        return result;
+    }
+    format!("{result}; see {}", causes.join(", "))
 }
 
 /// The worst that can be said of the probe.

@@ -142,6 +142,22 @@ fn a_recovery_names_the_part_that_was_at_fault_and_not_its_neighbour() {
 }
 
 #[test]
+fn a_sample_from_before_a_repair_shows_no_new_fault_and_one_from_after_it_does() {
+    let mut node = slow_allreduce(|_| {});
+    node.take_inventory(&changed(|now| lose_nvlink(now, 1)));
+    for _ in 0..2 {
+        node.take_inventory(&topology(3));
+        assert_eq!(node.causes(), ["fault recovering 0000:1a:00.0"]);
+    }
+    node.run(
+        1,
+        Allreduce,
+        &[among_gpus(Allreduce, GOOD / 2.0, usual_conditions())],
+    );
+    assert_eq!(node.causes(), [UNEXPLAINED]);
+}
+
+#[test]
 fn a_repair_that_the_inventory_sees_first_does_not_lose_the_part() {
     let mut node = slow_allreduce(|_| {});
     node.take_inventory(&changed(|now| lose_nvlink(now, 1)));
