@@ -108,12 +108,13 @@ fn an_omniperf_folder_gives_series_and_a_slow_sibling_stands_out() {
         "\u{feff}hostname,gpu_model\r\nh,MI300X\r\n",
     )
     .unwrap();
-    fs::write(
-        node.path("workload/roofline.csv"),
-        "device,HBMBw\n0,4000\n1,4010\n2,2000\n3,3990\n",
-    )
-    .unwrap();
-    assert_eq!([import().code, import().code, import().code], [0, 0, 1]);
+    // A copy of a profile would count once.
+    let codes = [0, 1, 2].map(|run| {
+        let table = format!("device,HBMBw\n0,4000\n1,401{run}\n2,200{run}\n3,399{run}\n");
+        fs::write(node.path("workload/roofline.csv"), table).unwrap();
+        import().code
+    });
+    assert_eq!(codes, [0, 0, 1]);
     let exporter = Exporter::start(&node);
     assert_eq!(
         causes(&exporter.status()),

@@ -132,6 +132,31 @@ fn what_pdsh_gathers_is_a_row_for_each_host_and_their_words_stay_text() {
 }
 
 #[test]
+fn compact_lines_and_lists_give_each_node_a_name_of_its_own() {
+    let node = hurried(&["allreduce"]);
+    let status = run(&node, "check --json").json();
+    let file = node.path("all").display().to_string();
+    for (text, names) in [
+        (format!("a: {status}\nb: {status}\n"), json!(["a", "b"])),
+        (
+            format!("{:#}", json!([status, status])),
+            json!([file, format!("{file}#2")]),
+        ),
+    ] {
+        fs::write(&file, text).unwrap();
+        let ran = run(&node, &format!("fleet --json {file}"));
+        assert_eq!((ran.code, column(&ran.json()["nodes"], "node")), (0, names));
+    }
+}
+
+#[test]
+fn a_password_in_an_address_is_refused_and_not_printed() {
+    let ran = run(&h100(), "fleet --prometheus http://ops:secret@127.0.0.1:1");
+    assert!(ran.code == 2 && !ran.stderr.contains("secret"), "{ran:?}");
+    assert_has(ran.stderr, "--password-file");
+}
+
+#[test]
 fn a_host_that_does_not_answer_is_a_row() {
     let node = hurried(&["allreduce"]);
     let exporter = Exporter::start(&node);

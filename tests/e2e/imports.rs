@@ -211,6 +211,13 @@ fn the_slow_host_among_eight_gzipped_logs_is_named() {
     );
     assert_eq!(ran.code, 2);
     assert_has(ran.stdout, "470.0 GB/s");
+
+    let whole = fs::read(&logs[1]).unwrap();
+    fs::write(&logs[1], &whole[..whole.len() / 2]).unwrap();
+    let ran = run(&node, &format!("import --dry-run {} {}", logs[1], logs[0]));
+    assert_eq!(ran.code, 2);
+    assert_has(ran.stderr, &format!("cannot read {}", logs[1]));
+    assert_has(ran.stdout, "470.0 GB/s");
 }
 
 #[test]
@@ -223,7 +230,7 @@ fn a_lone_result_far_below_its_gpus_is_said_to_be() {
     assert_eq!(ran.code, 1);
     assert_has(
         ran.stdout,
-        "30.0 GB/s, far below the 225.0 GB/s that H100 reach",
+        "30.0 GB/s, far below 225.0 GB/s, the least that healthy H100 GPUs give",
     );
     let small = log(&node, 1, 1 << 20, 30.0, 0);
     assert_eq!(run(&node, &format!("import {small}")).code, 0);

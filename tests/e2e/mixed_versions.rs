@@ -74,7 +74,9 @@ fn status_shows_a_later_exporters_probes_reasons_and_causes_by_their_names() {
     let ran = status_of(&later, "");
     assert_eq!(ran.code, 1, "{ran:?}");
     assert_has(&ran.stdout, "fault: cable_lossy on 0000:2a:00.0");
-    let words = ran.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_has(&ran.stdout, "see cable_lossy");
+    let verbose = status_of(&later, "--verbose").stdout;
+    let words = verbose.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_has(&words, "rdma_optics all loss 0.25 0.01 ");
     assert_has(&words, "rdma_optics all skipped peer_silent");
 

@@ -35,7 +35,7 @@ fn every_reader_takes_off_compression_quoting_and_prefixes() {
         ),
         (
             "doctor --from",
-            "[  9.000000] NVRM: Xid (PCI:0000:2a:00): 79, GPU has fallen off the bus.",
+            "[  8.000000] eth0: link up\n\0\0\0\0[  9.000000] NVRM: Xid (PCI:0000:2a:00): 79, GPU has fallen off the bus.",
             1,
             "gpu_lost",
         ),

@@ -101,6 +101,15 @@ fn a_fault_is_told_in_full_by_index_and_in_colour_and_every_line_fits() {
 }
 
 #[test]
+fn topo_shows_a_link_that_has_lost_lanes() {
+    let mut node = h100();
+    node.change(|scenario| scenario.gpus[5].pcie_lanes = 8);
+    let text = run(&node, "topo").stdout;
+    assert_has(&text, "0000:6a:00.0  32 GT/s x16, now x8");
+    assert_eq!(text.matches(", now x").count(), 1);
+}
+
+#[test]
 fn an_unknown_node_says_why() {
     let mut node = hurried(&["allreduce"]);
     node.change(|scenario| scenario.gpus[2].job = Job::training());

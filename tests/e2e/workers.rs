@@ -232,7 +232,8 @@ fn a_worker_that_cannot_be_killed_is_reported_and_is_the_only_one_on_its_gpu_eve
         node.set("probes.pcie.timeout", "1h");
         assert_stuck_on_the_first_gpu(&node)?;
         assert_eq!(run(&node, "pause --gpus 0 --timeout 100ms").code, 1);
-        assert_eq!(run(&node, "pause --gpus 7 --timeout 1m").code, 0);
+        // It has a context there too.
+        assert_eq!(run(&node, "pause --gpus 7 --timeout 100ms").code, 1);
         run(&node, "resume");
 
         node.change(|scenario| scenario.traps.clear());

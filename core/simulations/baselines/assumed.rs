@@ -2,8 +2,7 @@
 
 use fastrand::Rng;
 
-use super::default_period;
-use super::series::first_verdict;
+use super::series::{Pace, first_verdict};
 use crate::model::Measure;
 use crate::simulations::noise::{DIP_LEVEL, gaussian, pareto, with_noise, with_noise_and_dips};
 use crate::simulations::{DAY, HOUR, MONTH};
@@ -69,5 +68,5 @@ fn level_with_lasting_dips(moment: Moment, windows_per_dip: u32) -> f64 {
 pub fn has_false_verdict(measure: Measure, series: HealthySeries, random: &mut Rng) -> bool {
     let event_at = DAY + random.f64() * 20.0 * DAY;
     let sample = |now, random: &mut Rng| series(Moment { now, event_at }, random);
-    first_verdict(measure, default_period(), MONTH, random, sample).is_some()
+    first_verdict(measure, Pace::Default, MONTH, random, sample).is_some()
 }

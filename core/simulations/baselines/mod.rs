@@ -8,18 +8,15 @@ mod recording;
 mod series;
 
 use std::thread;
-use std::time::Duration;
 
 use fastrand::Rng;
 
 use self::assumed::{HealthySeries, has_false_verdict};
 use self::recording::RECORDINGS;
-use self::series::{Fault, decline_when_caught, is_confirmed};
+use self::series::{Fault, Pace, decline_when_caught, is_confirmed};
 use super::noise::with_noise_and_dips;
 use super::{HOUR, MINUTE};
 use crate::model::Measure;
-use crate::model::settings::Settings;
-use crate::monitor::scheduler::pacing::LONGEST_STRETCHED_PERIOD;
 
 const SERIES_PER_NODE: usize = 100;
 /// How long one run takes.
@@ -52,11 +49,6 @@ const FAULTS: [(Fault, f64); 3] = [
         0.9,
     ),
 ];
-
-/// Healthy series are sampled at this period, which gives the most chances of a false verdict.
-fn default_period() -> Duration {
-    Settings::default().probes.allreduce.period
-}
 
 /// Prints each figure and collects the misses, so that a long run that fails still gives them all.
 #[derive(Default)]
@@ -179,15 +171,15 @@ fn detect<N: FnMut(&mut Rng) -> f64>(
     figures: &mut Figures,
     new_noise: impl Fn(&mut Rng) -> N + Sync,
 ) {
-    for period in [default_period(), LONGEST_STRETCHED_PERIOD] {
-        let kind = format!("{kind}, every {}", humantime::format_duration(period));
-        detect_at(period, &kind, cases, figures, &new_noise);
+    for pace in [Pace::Default, Pace::Stretched] {
+        let kind = format!("{kind}, {pace:?} pace");
+        detect_at(pace, &kind, cases, figures, &new_noise);
     }
 }
 
 /// `new_noise` makes the noise of one case.
 fn detect_at<N: FnMut(&mut Rng) -> f64>(
-    period: Duration,
+    pace: Pace,
     kind: &str,
     cases: usize,
     figures: &mut Figures,
@@ -197,7 +189,7 @@ fn detect_at<N: FnMut(&mut Rng) -> f64>(
         let count = 10 * cases;
         let confirmed = successes(count, |random| {
             let noise = new_noise(random);
-            is_confirmed(fault, period, random, noise)
+            is_confirmed(fault, pace, random, noise)
         });
         let share = confirmed as f64 / count as f64;
         let figure = format!(
@@ -211,7 +203,7 @@ fn detect_at<N: FnMut(&mut Rng) -> f64>(
     }
     let mut declines = trials(cases, |random| {
         let noise = new_noise(random);
-        decline_when_caught(period, random, noise)
+        decline_when_caught(pace, random, noise)
     });
     declines.sort_by(f64::total_cmp);
     let (median, worst) = (declines[cases / 2], declines[cases - 1]);

@@ -299,6 +299,18 @@ impl Track {
             .is_some_and(|last| self.is_low(last, rules))
     }
 
+    /// Whether the sample before the last was too low. One good sample does not show that to be over.
+    pub fn was_just_low(&self, rules: &BaselineSettings) -> bool {
+        let (Some(last), [.., (_, value), _]) = (&self.last, &self.history[..]) else {
+            return false;
+        };
+        let previous = RecordedSample {
+            value: f64::from(*value),
+            ..last.clone()
+        };
+        self.grade_by_baseline(&previous, rules) != Grade::Normal
+    }
+
     pub fn is_low(&self, sample: &RecordedSample, rules: &BaselineSettings) -> bool {
         self.grade_by_baseline(sample, rules) != Grade::Normal
             || self.grade_by_floors(sample) != Grade::Normal

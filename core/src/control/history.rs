@@ -4,11 +4,9 @@ use std::io;
 
 use super::Control;
 use crate::Error;
-use crate::history::{Event, History, HourRecorder, HourlyReading};
+use crate::history::{Event, HOUR, History, HourRecorder, HourlyReading};
 use crate::model::Timestamp;
 use crate::store::Log;
-
-const HOUR: f64 = 3600.0;
 
 impl Control {
     /// What has happened between two moments, and the readings of each hour that reaches into that time.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::HourlyReading;
 use crate::model::{Measure, Probe, Reading, Snapshot, Timestamp};
 
-const HOUR: f64 = 3600.0;
+pub(crate) const HOUR: f64 = 3600.0;
 
 type Series = (Probe, String, Measure);
 

@@ -11,7 +11,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::events::{EventRecorder, of_edit};
-pub(crate) use self::hours::HourRecorder;
+pub(crate) use self::hours::{HOUR, HourRecorder};
 use crate::model::{Cause, Level, Measure, Probe, Timestamp, codes};
 
 /// A part of the node's past.

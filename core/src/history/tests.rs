@@ -5,8 +5,6 @@ use crate::fixtures::{GPU, learned_state, settings_with_only};
 use crate::model::{Outcome, Pause, Snapshot, Status};
 use crate::monitor::scheduler::{Mode, Now, ProbeScheduler};
 
-const HOUR: f64 = 3600.0;
-
 /// A snapshot with one reading, whose probe has run.
 fn snapshot() -> Snapshot {
     let scheduler = ProbeScheduler::new(

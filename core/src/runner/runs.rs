@@ -55,6 +55,7 @@ impl Round<'_> {
         let mut reports = OpenReports(reports.collect());
 
         // A worker that hangs or dies costs only its target. The rest face the guard again.
+        let mut is_first_worker = true;
         loop {
             waiting = self.admit_each(waiting, &mut reports);
             for report in reports.take_finished(&waiting) {
@@ -63,8 +64,9 @@ impl Round<'_> {
             if waiting.is_empty() {
                 return;
             }
-            let reported = self.measure(&waiting, &mut reports);
+            let reported = self.measure(&waiting, is_first_worker, &mut reports);
             waiting.drain(..reported);
+            is_first_worker = false;
         }
     }
 
@@ -135,13 +137,21 @@ impl Round<'_> {
     /// Measures in one worker, and surveys again to see whether a job came meanwhile.
     ///
     /// Returns how many of the measurements it has reported on.
-    fn measure(&mut self, admitted: &[Measurement], reports: &mut OpenReports) -> usize {
+    fn measure(
+        &mut self,
+        admitted: &[Measurement],
+        is_first_worker: bool,
+        reports: &mut OpenReports,
+    ) -> usize {
         let targets: Vec<_> = admitted
             .iter()
             .map(|measurement| measurement.planned.clone())
             .collect();
         let started = Instant::now();
         let results = self.run_worker(admitted, &targets);
+        if is_first_worker && has_gone_well(admitted, &results) {
+            self.runner.opens_gpus_together = true;
+        }
         // The first target also pays for the worker's start and end.
         let in_targets = results.iter().map(|result| result.ran_for).sum();
         let mut overhead = started.elapsed().saturating_sub(in_targets);
@@ -177,7 +187,7 @@ impl Round<'_> {
                 let batch = Batch {
                     measurements: admitted.to_vec(),
                     watched,
-                    opens_gpus_together: runner.opens_gpus_together,
+                    opens_gpus_together: runner.opens_gpus_together && is_shared(admitted),
                 };
                 runner
                     .workers
@@ -188,16 +198,22 @@ impl Round<'_> {
             Err(error) => return vec![TargetReport::of_planned(&targets[0], error)],
         };
 
-        let has_gpus = targets.iter().any(|planned| !planned.gpus().is_empty());
-        let is_ok = |report: &TargetReport| report.reason.outcome() == Outcome::Ok;
         if result.was_opening_cut_short {
             self.runner.opens_gpus_together = false;
-        } else if has_gpus
-            && result.reports.len() == targets.len()
-            && result.reports.iter().all(is_ok)
-        {
-            self.runner.opens_gpus_together = true;
         }
         result.reports
     }
+}
+
+/// Whether these are the measurements of probes that share a worker.
+fn is_shared(measurements: &[Measurement]) -> bool {
+    measurements
+        .iter()
+        .all(|measurement| measurement.probe.spec().shares_worker())
+}
+
+/// Whether a shared worker has measured all that it was given.
+fn has_gone_well(admitted: &[Measurement], results: &[TargetReport]) -> bool {
+    let is_ok = |result: &TargetReport| result.reason.outcome() == Outcome::Ok;
+    is_shared(admitted) && results.len() == admitted.len() && results.iter().all(is_ok)
 }

@@ -48,6 +48,16 @@ impl TargetRecord {
         }
     }
 
+    /// Whether nothing about it is being learned, in doubt or wrong, so that its runs may be further apart.
+    pub fn is_steady(&self, rules: &BaselineSettings) -> bool {
+        let is_settled = matches!(self.need(rules), Need::Routine | Need::Retry);
+        let own_rules = self.rules(rules);
+        let was_just_low = self
+            .sampled_tracks()
+            .any(|track| track.was_just_low(&own_rules));
+        is_settled && !was_just_low && !self.is_degraded() && self.wrong_data.is_none()
+    }
+
     /// Whether its next sample should be taken beside its siblings'.
     pub fn wants_comparison(&self, rules: &BaselineSettings) -> bool {
         let is_confirming = self

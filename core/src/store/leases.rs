@@ -51,10 +51,12 @@ pub(crate) struct ListedLease {
 
 impl Lease {
     /// Rewrites the lease of a worker that is stuck on these devices, and will never get to the
-    /// others.
+    /// others. If it has come as far as a GPU, it may have a context on each, and stays in every job's way.
     pub fn narrow_to(&self, devices: &[String]) {
         let mut watched = self.purpose.watched.clone();
-        watched.retain(|gpu| devices.contains(gpu));
+        if !watched.iter().any(|gpu| devices.contains(gpu)) {
+            watched.clear();
+        }
         let purpose = Purpose {
             devices: devices.to_vec(),
             watched,

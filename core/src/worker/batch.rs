@@ -10,7 +10,7 @@ use super::supervisor::Worker;
 use super::tasks::is_valid;
 use super::{Interrupt, Workers};
 use crate::model::settings::Settings;
-use crate::model::{ProbeError, Reason, TargetReport};
+use crate::model::{Outcome, ProbeError, Reason, TargetReport};
 use crate::store::Lease;
 
 /// What came of a batch. Its other measurements are for another worker.
@@ -95,7 +95,11 @@ impl<'a> Progress<'a> {
             timeout_of(&self.measurements[0]),
         )?;
         // Each message has the whole timeout, so each list of unopened GPUs must be shorter than the last.
-        let mut last_unopened_count = usize::MAX;
+        let mut last_unopened_count = if batch.opens_gpus_together {
+            usize::MAX
+        } else {
+            0
+        };
         while let Some(current) = self.measurements.get(self.reports.len()) {
             worker.activity = self.activity();
             match worker.next(timeout_of(current))? {
@@ -151,10 +155,9 @@ impl<'a> Progress<'a> {
         let mut failed = TargetReport::of_planned(&measurement.planned, error);
         if !self.unopened_gpus.is_empty() {
             // A fault is left for the next worker to find, which opens its GPUs one by one.
-            if !matches!(
-                reason,
-                Reason::Timeout | Reason::Crashed | Reason::WorkerStuck
-            ) {
+            if reason.outcome() == Outcome::Failed {
+                tracing::warn!(%reason, detail = failed.detail, gpus = self.unopened_gpus.join(","), "a worker failed while it opened GPUs; they are now opened one by one");
+            } else {
                 self.reports.push(failed);
             }
             return;

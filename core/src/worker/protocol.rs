@@ -57,7 +57,7 @@ pub(crate) struct Batch {
     pub measurements: Vec<Measurement>,
     /// The GPUs on which another process ends the work.
     pub watched: Vec<String>,
-    /// Whether all its GPUs are opened at once, when the first is needed. Otherwise each is opened by its target.
+    /// Whether all its GPUs are opened at once, before anything is measured. Otherwise each is opened by its target.
     pub opens_gpus_together: bool,
 }
 

@@ -44,7 +44,7 @@ pub fn run(
 fn review_files(paths: &[PathBuf]) -> anyhow::Result<Vec<Remark>> {
     let mut all = Vec::new();
     for path in paths {
-        let pasted = input::read_pasted(path, MAX_SAVED_BYTES)?;
+        let pasted = input::read_pasted_log(path, MAX_SAVED_BYTES)?;
         let remarks = linkpulse_core::review_saved(&pasted)
             .map_err(|error| anyhow!("{}: {error}", path.display()))?;
         for mut remark in remarks {

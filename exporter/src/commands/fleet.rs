@@ -46,6 +46,15 @@ pub fn run(arguments: &Fleet) -> anyhow::Result<ExitCode> {
 }
 
 fn gather(arguments: &Fleet) -> anyhow::Result<Vec<Node>> {
+    let mut addresses = arguments
+        .nodes
+        .iter()
+        .filter(|node| !saved::is_path(node))
+        .chain(&arguments.prometheus);
+    ensure!(
+        !addresses.any(|address| address.contains('@')),
+        "an address cannot hold a user or a password; give --user and --password-file"
+    );
     let client = Client::new(&arguments.credentials)?;
     let runtime = runtime::single_threaded()?;
     let nodes = runtime.block_on(async {

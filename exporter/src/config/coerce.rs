@@ -6,7 +6,8 @@ use serde_json::Value;
 pub fn coerce(value: &Value, default: &Value) -> Result<Value, &'static str> {
     match default {
         Value::Bool(_) => to_bool(value).ok_or("true or false"),
-        Value::Number(_) => to_number(value).ok_or("a whole number"),
+        // A fraction is a share, which may be spelt `8%`.
+        Value::Number(number) if !number.is_f64() => to_number(value).ok_or("a whole number"),
         Value::Array(_) => to_list(value).ok_or("a list of names"),
         _ => to_single_text(value).ok_or("a single value"),
     }

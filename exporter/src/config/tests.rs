@@ -43,6 +43,14 @@ fn a_period_that_is_given_is_fixed_even_at_its_default() {
 }
 
 #[test]
+fn a_share_that_has_a_default_may_be_a_fraction_or_in_percent() {
+    for share in ["2%", "0.02"] {
+        let config = load("a.yaml", format!("guard:\n  idle_share: {share}"), &[], &[]);
+        assert_eq!(config.unwrap().core.guard.idle_share, Some(0.02));
+    }
+}
+
+#[test]
 fn the_packaged_example_sets_nothing_until_its_lines_are_uncommented() {
     let example = include_str!("../../../packaging/linkpulse.yaml");
     assert_eq!(load("a.yaml", example, &[], &[]), Ok(Config::default()));

@@ -41,8 +41,14 @@ pub fn read(paths: &[&str]) -> anyhow::Result<Vec<Node>> {
     for saved in &all {
         *uses.entry(saved.node.name.clone()).or_default() += 1;
     }
+    let mut places = BTreeMap::<String, usize>::new();
     for saved in all.iter_mut().filter(|saved| uses[&saved.node.name] > 1) {
-        saved.node.name.clone_from(&saved.source);
+        let place = places.entry(saved.source.clone()).or_default();
+        *place += 1;
+        saved.node.name = match place {
+            1 => saved.source.clone(),
+            _ => format!("{}#{place}", saved.source),
+        };
     }
     Ok(all.into_iter().map(|saved| saved.node).collect())
 }
@@ -110,6 +116,10 @@ fn read_file(path: &Path) -> Vec<Saved> {
 
 /// Each JSON document that begins a line. Prompts and warnings may stand between them.
 fn documents(text: &str) -> Vec<serde_json::Result<StatusJson>> {
+    // `jq --slurp` makes one list of them.
+    if let Ok(list) = serde_json::from_str::<Vec<StatusJson>>(text) {
+        return list.into_iter().map(Ok).collect();
+    }
     let mut documents = Vec::new();
     let mut rest = text;
     loop {

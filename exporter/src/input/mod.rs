@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use flate2::read::MultiGzDecoder;
 use linkpulse_core::{InvalidInput, saved};
-pub use runs::{NoRuns, each_run};
+pub use runs::{NoRuns, UnreadableLog, each_run};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
@@ -23,6 +23,21 @@ pub fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
 
 /// The file as UTF-8 with plain spaces and line feeds, whatever an editor or a browser made of it.
 pub fn read_pasted(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
+    let text = read_plain(path, max_bytes)?;
+    ensure!(
+        !text.contains('\0'),
+        "{} is not a text file",
+        path.display()
+    );
+    Ok(text)
+}
+
+/// As [`read_pasted`], without the runs of NULs that a crash leaves in a log.
+pub fn read_pasted_log(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
+    Ok(read_plain(path, max_bytes)?.replace('\0', ""))
+}
+
+fn read_plain(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
     // One byte more shows whether the file is over the limit.
     let bytes = read_at_most(path, max_bytes + 1).with_context(|| cannot_read(path))?;
     ensure!(
@@ -31,13 +46,7 @@ pub fn read_pasted(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
         path.display(),
         max_bytes / 1024
     );
-    let text = saved::plain_text(&bytes);
-    ensure!(
-        !text.contains('\0'),
-        "{} is not a text file",
-        path.display()
-    );
-    Ok(text)
+    Ok(saved::plain_text(&bytes))
 }
 
 /// Reads a topology or a reference, and names the file in any error.

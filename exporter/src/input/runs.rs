@@ -14,6 +14,11 @@ const BUFFER_BYTES: usize = 64 << 10;
 #[error("{} has no result of nccl-tests, rccl-tests, perftest, OSU, knem_pingpong or linkpulse bench", .0.display())]
 pub struct NoRuns(PathBuf);
 
+/// The context of an error of the file itself, such as an archive that is cut short.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", cannot_read(.0))]
+pub struct UnreadableLog(PathBuf);
+
 /// Calls `visit` with each run as it is read. A log without any run is an error.
 pub fn each_run(
     path: &Path,
@@ -26,13 +31,13 @@ pub fn each_run(
         return Ok(());
     }
 
-    let log = open(path).with_context(|| cannot_read(path))?;
+    let log = open(path).with_context(|| UnreadableLog(path.to_owned()))?;
     let mut runs = Runs::new(BufReader::with_capacity(BUFFER_BYTES, log)).peekable();
     if runs.peek().is_none() {
         return Err(NoRuns(path.to_owned()).into());
     }
     for run in runs {
-        visit(run.with_context(|| cannot_read(path))?)?;
+        visit(run.with_context(|| UnreadableLog(path.to_owned()))?)?;
     }
     Ok(())
 }

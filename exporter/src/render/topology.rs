@@ -117,11 +117,18 @@ fn inventory_row(label: &str, pci: Option<&PciDevice>, facts: &[String]) -> Opti
         return None;
     }
     let own_hop = pci.and_then(|pci| pci.hops.last());
-    let link = own_hop.and_then(|hop| hop.capability.or(hop.link));
+    // An idle link lowers its speed, so the table has what it can do, and only a loss of lanes beside that.
+    let best = own_hop.and_then(|hop| hop.capability.or(hop.link));
+    let mut link = or_dash(best, |best| best.to_string());
+    if let (Some(best), Some(now)) = (best, own_hop.and_then(|hop| hop.link))
+        && now.lanes < best.lanes
+    {
+        link += &format!(", now x{}", now.lanes);
+    }
     Some([
         label.to_owned(),
         or_dash(pci, |pci| pci.address.clone()),
-        or_dash(link, |link| link.to_string()),
+        link,
         facts.join(", "),
     ])
 }

@@ -128,7 +128,10 @@ impl Measurement<'_> {
         let mut explanations = Vec::new();
         for Blame { cause, suspect } in self.track.review.blames.iter().cloned() {
             // A fault that comes and goes keeps its cause, or each sample would make a new finding.
-            explanations.push(if predates_repair {
+            explanations.push(if predates_repair && self.evidence.topology().is_none() {
+                // Nothing has looked at the node since the state was read, so no repair has been seen.
+                Explanation::new(cause, suspect, "")
+            } else if predates_repair {
                 Explanation::new(
                     Cause::Recovering,
                     suspect,

@@ -86,8 +86,9 @@ fn without_quotes_and_tags(line: &str) -> Line<'_> {
 fn take_off_labels(lines: &mut [Line]) {
     let mut seen = HashSet::new();
     let mut repeated = HashSet::new();
-    for (label, _) in lines.iter().filter_map(|line| split_label(line.text)) {
-        if !seen.insert(label) {
+    for (label, rest) in lines.iter().filter_map(|line| split_label(line.text)) {
+        // A JSON document can be a host's whole output in one line.
+        if !seen.insert(label) || rest.starts_with("{\"") {
             repeated.insert(label);
         }
     }

@@ -348,12 +348,11 @@ impl ProbeScheduler {
         if self.mode == Mode::OnRequest && need != Need::Confirming {
             return Duration::MAX;
         }
-        let period = if need == Need::Routine {
-            self.routine_period(probe)
-        } else {
-            self.settings.timing(probe).period
-        };
-        let usual = timetable::delay(need, period, &self.settings, chance);
+        let period = self.settings.timing(probe).period;
+        let mut usual = timetable::delay(need, period, &self.settings, chance);
+        if need == Need::Routine {
+            usual = self.stretched(usual, probe);
+        }
         if need == Need::Retry {
             usual.min(self.gaps.longest_retry(now))
         } else if probe == Probe::RdmaFabric {

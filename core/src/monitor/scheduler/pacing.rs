@@ -12,14 +12,17 @@ use crate::state::Need;
 pub(crate) const LONGEST_STRETCHED_PERIOD: Duration = minutes(10);
 
 impl ProbeScheduler {
-    /// The time between the probe's routine runs, as things stand.
-    pub(super) fn routine_period(&self, probe: Probe) -> Duration {
-        let period = self.settings.timing(probe).period;
+    /// The delay of a routine run, as things stand. `usual` is that at the probe's own period.
+    pub(super) fn stretched(&self, usual: Duration, probe: Probe) -> Duration {
         if !self.may_stretch(probe) || !self.is_steady() {
-            return period;
+            return usual;
         }
-        let seconds = period.as_secs_f64() * self.stretch_factor();
+        let seconds = usual.as_secs_f64() * self.stretch_factor();
         Duration::from_secs_f64(seconds.min(LONGEST_STRETCHED_PERIOD.as_secs_f64()))
+    }
+
+    fn routine_period(&self, probe: Probe) -> Duration {
+        self.stretched(self.settings.timing(probe).period, probe)
     }
 
     fn may_stretch(&self, probe: Probe) -> bool {
@@ -34,10 +37,7 @@ impl ProbeScheduler {
         let mut records = self
             .active_probes()
             .flat_map(|probe| self.state.planned(probe));
-        records.all(|(_, record)| {
-            let is_settled = matches!(record.need(rules), Need::Routine | Need::Retry);
-            is_settled && !record.is_degraded() && record.wrong_data.is_none()
-        })
+        records.all(|(_, record)| record.is_steady(rules))
     }
 
     /// The factor on the periods that may be stretched which keeps the GPU probes within `guard.idle_share`.
@@ -99,7 +99,12 @@ impl ProbeScheduler {
         };
         let mut joining = routine;
         joining.retain(|(probe, target)| {
-            let window = shortest_period.min(self.routine_period(*probe)) / 2;
+            let period = self.routine_period(*probe);
+            // Joining the rounds of another period would change it for good.
+            if self.settings.is_period_set(*probe) && period != shortest_period {
+                return false;
+            }
+            let window = shortest_period.min(period) / 2;
             is_due_by(*probe, target, now.uptime.saturating_add(window))
         });
         for (probe, target) in joining {

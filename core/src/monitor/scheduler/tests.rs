@@ -3,7 +3,8 @@
 use super::*;
 use crate::fixtures::{GPU, settings_with_only};
 use crate::model::{
-    Cause, Level, ProbeReport, ProbeStatus, Reason, Snapshot, Status, Target, TargetReport, Verdict,
+    Cause, Level, Outcome, ProbeReport, ProbeStatus, Reason, Snapshot, Status, Target,
+    TargetReport, Verdict,
 };
 
 const HOUR: u64 = 3600;
@@ -184,7 +185,7 @@ fn period_at_cost(seconds: f64, change: impl FnOnce(&mut TwoGpus)) -> f64 {
 
 #[test]
 fn a_steady_nodes_period_is_stretched_to_its_share_and_never_past_ten_minutes() {
-    for (seconds, expected) in [(2.0, 300.0), (4.5, 450.0), (6.0, 600.0), (60.0, 600.0)] {
+    for (seconds, expected) in [(2.0, 300.0), (4.5, 450.0), (6.0, 585.0), (60.0, 600.0)] {
         let period = period_at_cost(seconds, |_| {});
         assert!(
             (period / expected - 1.0).abs() < 0.03,
@@ -236,6 +237,22 @@ fn gpu_probes_that_were_parted_come_to_share_their_rounds_again() {
         assert_eq!(node.runs[0], 2 * node.rounds);
         assert!((280..=296).contains(&node.rounds), "{}", node.rounds);
     }
+}
+
+#[test]
+fn a_period_that_was_set_is_not_shortened_to_share_a_round() {
+    let mut node = TwoGpus::new(
+        &[Probe::Allreduce, Probe::Pcie],
+        Mode::Periodic,
+        NodeState::default(),
+    );
+    node.scheduler.settings.probes.pcie.period = Duration::from_secs(420);
+    node.pass(HOUR);
+    let before = node.snapshot().probes[1].runs[&Outcome::Ok];
+    node.pass(DAY);
+    let runs = node.snapshot().probes[1].runs[&Outcome::Ok] - before;
+    // A day has 206 such periods.
+    assert!((200..=212).contains(&runs), "{runs}");
 }
 
 #[test]

@@ -32,8 +32,11 @@ pub(super) fn measure(outbox: &Outbox, settings: &Settings, batch: &Batch) -> io
     }
     let shortage = ShortageWatch::begin();
     let context = set_up(outbox, settings, batch);
-    let opening_at = place_of_opening(batch);
-    let mut place = 0;
+    if let Ok(context) = context
+        && should_open_together(batch)
+    {
+        open_together(outbox, context, settings, &batch.measurements)?;
+    }
     let mut has_had_trouble = false;
     for of_one_probe in batch
         .measurements
@@ -50,18 +53,13 @@ pub(super) fn measure(outbox: &Outbox, settings: &Settings, batch: &Batch) -> io
         for measurement in of_one_probe {
             // The load is read first, before the probe's own threads add to it.
             let host_load = host_load::read(settings);
-            if let Ok(context) = context
-                && opening_at == Some(place)
-            {
-                open_together(outbox, context, settings, &batch.measurements)?;
-            }
+
             expect_own_processes(measurement, settings);
             let mut report = measure_one(&mut measurer, &measurement.planned, &shortage);
             report.conditions.host_load = host_load;
             has_had_trouble |=
                 !matches!(report.reason.outcome(), Outcome::Ok | Outcome::Unsupported);
             outbox.send(&Message::Measured(report))?;
-            place += 1;
         }
     }
     Ok(())
@@ -94,18 +92,11 @@ fn gpu_addresses(measurements: &[Measurement]) -> BTreeSet<&str> {
     gpus.map(|gpu| gpu.address.as_str()).collect()
 }
 
-/// The measurement before which the GPUs are opened together: the first that has any.
-///
-/// `None` if that one has them all, and so opens them itself, or if it leaves them to its peer processes.
-fn place_of_opening(batch: &Batch) -> Option<usize> {
+/// A first target that has all the GPUs opens them at once by itself.
+fn should_open_together(batch: &Batch) -> bool {
     let all = &batch.measurements;
-    let place = all
-        .iter()
-        .position(|measurement| !measurement.planned.gpus().is_empty())?;
-    let first = &all[place];
-    let has_them_all = first.planned.gpus().len() == gpu_addresses(all).len();
-    let uses_peers = first.probe.spec().gpu_peers().is_some();
-    (batch.opens_gpus_together && !has_them_all && !uses_peers).then_some(place)
+    let lacks_some = |first: &Measurement| first.planned.gpus().len() < gpu_addresses(all).len();
+    batch.opens_gpus_together && all.first().is_some_and(lacks_some)
 }
 
 /// Makes every GPU's context at once, and keeps the parent told of those that are not done.

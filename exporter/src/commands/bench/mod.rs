@@ -127,6 +127,11 @@ fn measure(
 
     let report = progress::run(benchmark, request, show);
 
+    // A launcher kills the other processes soon after one has died, so there the cause comes first.
+    let is_gathered = launcher::gathers_output(|name| std::env::var(name).ok());
+    if is_gathered && is_teller(request, &report) {
+        warn_of_problems(&report);
+    }
     let mut status = report.status;
     if is_first {
         let results = Results {
@@ -139,7 +144,7 @@ fn measure(
         };
         status = results.publish(report_file)?;
     }
-    if tells_problems(request, &report) && !signals.has_lost_reader() {
+    if !is_gathered && !signals.has_lost_reader() {
         warn_of_problems(&report);
     }
     if let Some(code) = signals.exit_code() {
@@ -157,10 +162,7 @@ fn node_rank(request: &Request) -> u32 {
 }
 
 /// All processes end with the same cause. Where their output comes together, one of them tells it.
-fn tells_problems(request: &Request, report: &Report) -> bool {
-    if !launcher::gathers_output(|name| std::env::var(name).ok()) {
-        return true;
-    }
+fn is_teller(request: &Request, report: &Report) -> bool {
     let teller = if report.has_lost_leader { 1 } else { 0 };
     node_rank(request) == teller
 }

@@ -60,9 +60,12 @@ fn read_and_judge(
             imports.add(&run)?;
             Ok(())
         });
+        let is_of_file = |error: &anyhow::Error| {
+            error.is::<input::NoRuns>() || error.is::<input::UnreadableLog>()
+        };
         match read {
-            // One node's empty log must not hide the others' results.
-            Err(error) if arguments.files.len() > 1 && error.is::<input::NoRuns>() => {
+            // One node's empty or broken log must not hide the others' results.
+            Err(error) if arguments.files.len() > 1 && is_of_file(&error) => {
                 notices.note_file_without_runs(&error)
             }
             read => read?,

@@ -68,7 +68,7 @@ impl<'a> Notices<'a> {
 
     pub fn note_file_without_runs(&mut self, error: &anyhow::Error) {
         self.unreadable_runs += 1;
-        output::warn(&format!("{error}; that file is left out"));
+        output::warn(&format!("{error:#}; that file is left out"));
     }
 }
 

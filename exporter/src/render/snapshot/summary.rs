@@ -48,7 +48,8 @@ fn with_causes(result: String, snapshot: &Snapshot, probe: &ProbeStatus) -> Stri
     if causes.is_empty() {
         return result;
     }
-    format!("{result}; see {}", causes.join(", "))
+    let separator = if result.is_empty() { "" } else { "; " };
+    format!("{result}{separator}see {}", causes.join(", "))
 }
 
 /// The worst that can be said of the probe.
