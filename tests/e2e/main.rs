@@ -38,6 +38,7 @@ mod probes;
 mod rails;
 mod rdma;
 mod rollouts;
+mod series;
 mod set_ups;
 mod sharing;
 mod shortage;

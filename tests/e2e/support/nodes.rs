@@ -64,7 +64,13 @@ pub fn on_request() -> Node {
 /// probe runs every two seconds, and one run makes a baseline.
 pub fn fully_equipped() -> Node {
     let mut node = hurried(&PROBES);
-    set_every_period(&mut node, "2s");
+    equip_fully(&mut node);
+    node
+}
+
+/// Gives a node that has its GPUs the rest of what [`fully_equipped`] has.
+pub fn equip_fully(node: &mut Node) {
+    set_every_period(node, "2s");
     node.set("baseline.samples", 1)
         .set("baseline.confirmations", 2);
     node.install_nvshmem();
@@ -80,8 +86,7 @@ pub fn fully_equipped() -> Node {
         }
     });
     linkpulse_sim::knem::submit(&node.path("dev/knem"), 0);
-    start_kernel_log(&node);
-    node
+    start_kernel_log(node);
 }
 
 /// Removes all but two GPUs and two adapters, which are quicker to probe.
