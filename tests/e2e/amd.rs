@@ -110,7 +110,8 @@ fn an_omniperf_folder_gives_series_and_a_slow_sibling_stands_out() {
     .unwrap();
     // A copy of a profile would count once.
     let codes = [0, 1, 2].map(|run| {
-        let table = format!("device,HBMBw\n0,4000\n1,401{run}\n2,200{run}\n3,399{run}\n");
+        let first = 3999 + run;
+        let table = format!("device,HBMBw\n0,{first}\n1,401{run}\n2,200{run}\n3,399{run}\n");
         fs::write(node.path("workload/roofline.csv"), table).unwrap();
         import().code
     });
