@@ -7,6 +7,8 @@ import time
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 CUDA = ctypes.CDLL("libcuda.so.1")
+# What a greedy job leaves, for its own context among the rest. A share would leave a large card room for a probe too.
+BYTES_LEFT = 1600 << 20
 
 
 def call(name, *arguments):
@@ -52,13 +54,13 @@ def pinned_copy():
 
 
 def greedy():
-    """At a line on standard input, starts CUDA and at once takes 98% of the card."""
+    """At a line on standard input, starts CUDA and at once takes nearly all of the card."""
     print("loaded", flush=True)
     sys.stdin.readline()
     start()
     total = c_size_t()
     call("cuDeviceTotalMem_v2", byref(total), 0)
-    allocate(int(total.value * 0.98))
+    allocate(total.value - BYTES_LEFT)
 
 
 def greedy_torch():
@@ -66,7 +68,7 @@ def greedy_torch():
 
     print("loaded", flush=True)
     sys.stdin.readline()
-    torch.empty(int(torch.cuda.get_device_properties(0).total_memory * 0.98), dtype=torch.uint8, device="cuda")
+    torch.empty(torch.cuda.get_device_properties(0).total_memory - BYTES_LEFT, dtype=torch.uint8, device="cuda")
 
 
 def multiply():
