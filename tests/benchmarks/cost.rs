@@ -71,7 +71,9 @@ fn cost_beside_node_exporter() {
 /// A node with eight GPUs and eight adapters in each of this many PCI domains.
 fn node_of(domains: usize) -> Node {
     let mut node = h100();
-    node.set("baseline.samples", 1);
+    // A stretched period would leave the largest node without a round in the measured time.
+    node.set("baseline.samples", 1)
+        .set("guard.idle_share", "100%");
     start_kernel_log(&node);
     node.change(|scenario| {
         scenario.add_adapters();
