@@ -77,7 +77,7 @@ def nvshmem_with_a_killed_element(node):
     prepare(node, installation())
     others = ("allreduce", "pcie", "host_copy", "topology", "gpu_links")
     node.set({f"probes.{name}.enabled": "false" for name in others})
-    # The last third of a run is its release, after it has answered.
+    # A run ends with its release, after it has answered, so the kills fall in its first half.
     seconds = probe(node.json(*CHECK)[0], "nvshmem")["device_seconds"]
     for delay in (seconds * share for share in (0, 0.1, 0.2, 0.3, 0.4)):
         node.set({"state.dir": node.directory / f"state-{delay}"})
