@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PciPlace, PortName, codes};
+use super::{PciPlace, PortName, codes, is_address};
 
 /// One port of an InfiniBand or RoCE adapter. What could not be read is `None` or absent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -245,7 +245,7 @@ impl RdmaPort {
 
     /// Whether it stands for a cable of this node, which a virtual function's port does not.
     pub(crate) fn has_cables(&self) -> bool {
-        matches!(self.kind, AdapterKind::Physical | AdapterKind::Bond)
+        self.kind.has_cables()
     }
 
     pub(crate) fn interface_names(&self) -> Vec<String> {
@@ -322,6 +322,25 @@ impl RdmaPort {
             counters,
             ..Self::default()
         }
+    }
+}
+
+impl AdapterKind {
+    pub(crate) fn has_cables(self) -> bool {
+        matches!(self, Self::Physical | Self::Bond)
+    }
+}
+
+impl PortId {
+    /// Follows its adapter to a new address. False if another adapter has moved into its place.
+    pub(crate) fn readdress(&mut self, new_places: &BTreeMap<String, String>) -> bool {
+        // The port of a software device is not known by its card's address.
+        let mut moves = new_places.iter().filter(|(old, _)| is_address(old));
+        if let Some((_, new)) = moves.clone().find(|(old, _)| **old == self.place) {
+            self.place.clone_from(new);
+            return true;
+        }
+        !moves.any(|(_, new)| *new == self.place)
     }
 }
 

@@ -356,7 +356,7 @@ impl NicInfo {
 
     /// Whether its ports are cables of this node, which a virtual function's are not.
     pub(crate) fn has_cables(&self) -> bool {
-        matches!(self.kind, AdapterKind::Physical | AdapterKind::Bond)
+        self.kind.has_cables()
     }
 
     pub(crate) fn port_id(&self, port: &PortInfo) -> PortId {

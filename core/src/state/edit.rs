@@ -30,7 +30,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    fn has(&self, probe: Probe, target: &Target, measure: Measure) -> bool {
+    pub(super) fn has(&self, probe: Probe, target: &impl ToString, measure: Measure) -> bool {
         self.probe.is_none_or(|wanted| wanted == probe)
             && self
                 .target

@@ -1,5 +1,7 @@
 //! What the node remembers of each port's way to its peers. It does not grow with the fleet.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{BaselineEntry, Selection};
@@ -22,7 +24,7 @@ pub(crate) struct PortMemory {
     pub id: PortId,
     /// As of its last turn.
     pub name: PortName,
-    model: String,
+    pub model: String,
     /// It stays while the port is down, which is when it is wanted.
     pub switch: Option<SwitchPort>,
     /// The latest last.
@@ -115,6 +117,11 @@ impl FabricMemory {
         &mut self.0[place]
     }
 
+    /// Has the ports follow their adapters to new addresses.
+    pub fn readdress(&mut self, new_places: &BTreeMap<String, String>) {
+        self.0.retain_mut(|port| port.id.readdress(new_places));
+    }
+
     pub fn entries(&self, selection: &Selection, rules: &BaselineSettings) -> Vec<BaselineEntry> {
         let mut entries = Vec::new();
         for port in self.0.iter().filter(|port| port.is_selected(selection)) {
@@ -158,16 +165,7 @@ pub(crate) fn margin(rules: &BaselineSettings) -> f64 {
 
 impl PortMemory {
     fn is_selected(&self, selection: &Selection) -> bool {
-        selection
-            .probe
-            .is_none_or(|probe| probe == Probe::RdmaFabric)
-            && selection
-                .measure
-                .is_none_or(|measure| measure == Measure::WriteBandwidth)
-            && selection
-                .target
-                .as_ref()
-                .is_none_or(|target| *target == self.name.to_string())
+        selection.has(Probe::RdmaFabric, &self.name, Measure::WriteBandwidth)
     }
 
     pub fn has_partners(&self) -> bool {

@@ -69,14 +69,7 @@ impl JobBaseline {
 
     fn is_selected(&self, selection: &Selection) -> bool {
         let entry = self.entry();
-        selection.probe.is_none_or(|probe| probe == entry.probe)
-            && selection
-                .measure
-                .is_none_or(|measure| measure == entry.measure)
-            && selection
-                .target
-                .as_ref()
-                .is_none_or(|target| *target == entry.target)
+        selection.has(entry.probe, &entry.target, entry.measure)
     }
 }
 

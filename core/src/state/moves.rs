@@ -50,6 +50,14 @@ impl NodeState {
             for participant in participants_mut(&mut self.records) {
                 respell(participant, respelling, &self.known_parts);
             }
+            for port in self.fabric.ports_mut() {
+                respell_model(
+                    &port.id.place,
+                    &mut port.model,
+                    respelling,
+                    &self.known_parts,
+                );
+            }
         }
         for part in &changes.replacements {
             self.note_replacement(part);
@@ -61,6 +69,7 @@ impl NodeState {
         for (probe, records) in self.records.by_probe_mut() {
             move_records(probe, records, names);
         }
+        self.fabric.readdress(&names.adapter_places);
     }
 
     /// Called once when `new` has taken the slot of a part that is gone, and never for a move.
@@ -98,8 +107,12 @@ fn participants_mut(records: &mut Records) -> impl Iterator<Item = &mut Particip
 }
 
 fn goes_through(probe: Probe, target: &Target, part: &Part) -> bool {
-    let is_of_all_gpus = *target == Target::All && probe.spec().path.is_among_gpus();
-    target.has_device(&part.name) || (is_of_all_gpus && part.kind.is_gpu())
+    target.has_device(&part.name) || (is_of_all_gpus(probe, target) && part.kind.is_gpu())
+}
+
+/// Whether the transfer goes through every GPU, though its target names none.
+pub(super) fn is_of_all_gpus(probe: Probe, target: &Target) -> bool {
+    *target == Target::All && probe.spec().path.is_among_gpus()
 }
 
 fn move_records(probe: Probe, records: &mut TargetRecords, names: &NewNames) {
@@ -183,13 +196,22 @@ fn rename(name: &mut String, new_names: &BTreeMap<String, String>) {
     }
 }
 
-/// What shows that two names mean one model holds also for a part that was replaced meanwhile.
 fn respell(participant: &mut Participant, respelling: &Respelling, known_parts: &KnownParts) {
     let (place, model) = match participant {
         Participant::Gpu { address, model } => (address, model),
         Participant::Port { id, model } => (&mut id.place, model),
         Participant::Cpu { .. } | Participant::Unknown => return,
     };
+    respell_model(place, model, respelling, known_parts);
+}
+
+/// What shows that two names mean one model holds also for a part that was replaced meanwhile.
+fn respell_model(
+    place: &str,
+    model: &mut String,
+    respelling: &Respelling,
+    known_parts: &KnownParts,
+) {
     if *model == respelling.before && known_parts.has_model(place, &respelling.after) {
         model.clone_from(&respelling.after);
     }

@@ -1,6 +1,7 @@
 //! How a report or a survey changes the state. The report itself is only read.
 
 use super::NodeState;
+use super::moves::is_of_all_gpus;
 use super::record::TargetRecord;
 use super::records::TargetRecords;
 use crate::model::settings::{Rdma, Settings};
@@ -183,9 +184,8 @@ impl NodeState {
         let mut witnesses = Vec::new();
         for probe in settings.enabled_probes() {
             for (target, record) in self.planned(probe) {
-                // The allreduce goes through every GPU, though its target names none.
                 let goes_through = target.has_device(&replacement.difference.device)
-                    || (is_gpu && probe == Probe::Allreduce);
+                    || (is_gpu && is_of_all_gpus(probe, target));
                 if goes_through && record.has_samples() && !record.follow_up {
                     witnesses.push(record);
                 }

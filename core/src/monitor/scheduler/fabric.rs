@@ -8,6 +8,10 @@ use crate::model::{AdapterKind, Cause, FabricPort, Level, PortName, Probe, Targe
 
 impl ProbeScheduler {
     pub(super) fn take_turn(&mut self, turn: &TurnReport, now: Now) {
+        // Until the first inventory, a port with a new address would be taken for another.
+        if self.is_enabled(Probe::Topology) && self.telemetry.topology.is_none() {
+            return;
+        }
         let findings = self.evidence(now).findings(|_| true);
         let is_reported_down = |name: &PortName| {
             let device = name.to_string();
@@ -83,10 +87,8 @@ impl ProbeScheduler {
     /// The inventory's ports, so that a node which has never had a turn shows that it has no peers.
     fn ports_without_peers(&self) -> Vec<FabricPort> {
         let mut ports = Vec::new();
-        for adapter in self.telemetry.topology.iter().flat_map(|it| &it.nics) {
-            if adapter.kind == AdapterKind::VirtualFunction {
-                continue;
-            }
+        let adapters = self.telemetry.topology.iter().flat_map(|it| &it.nics);
+        for adapter in adapters.filter(|adapter| adapter.kind != AdapterKind::VirtualFunction) {
             ports.extend(adapter.ports.iter().map(|port| FabricPort {
                 target: PortName::new(adapter.device(), port.port).to_string(),
                 switch: port.switch.as_ref().map(|end| end.switch.clone()),

@@ -8,7 +8,7 @@ use crate::model::Probe::{Allreduce, HostCopy, Pcie, PeerCopy, RdmaLoopback};
 use crate::model::Verdict::{Degraded, Healthy};
 use crate::model::{
     CpuSocket, Depth, Gpu, Measure, Participant, Probe, ProbeReport, RdmaPort, Reason, Survey,
-    Target, TargetReport, Topology,
+    SwitchPort, Target, TargetReport, Topology,
 };
 use crate::probes;
 use crate::state::Edit;
@@ -253,6 +253,12 @@ fn an_adapter_keeps_its_baseline_at_anothers_address_under_a_new_name_and_model_
         let mut node = Node::default();
         let before = [adapter(0, 0, "MT4129"), adapter(1, 1, "MT4129")];
         run_on_ports(&mut node, SAMPLES_TO_LEARN, &before, [10.0, 20.0]);
+        for (port, switch_port) in before.iter().zip(["first", "second"]) {
+            node.state.fabric.of(port).switch = Some(SwitchPort {
+                port: switch_port.to_owned(),
+                ..SwitchPort::default()
+            });
+        }
         let now = [adapter(0, 1, "CX7"), adapter(1, 2, "CX7")];
         run_on_ports(&mut node, SAMPLES_TO_CONFIRM, &now, [10.0, 20.0]);
         assert_eq!(
@@ -260,6 +266,12 @@ fn an_adapter_keeps_its_baseline_at_anothers_address_under_a_new_name_and_model_
             [Some(10.0), Some(20.0)]
         );
         assert_eq!(node.read_ports(&now).outcome, None, "a port is missed");
+        let cabled_to = now.map(|port| node.state.fabric.of(&port).switch.clone().unwrap().port);
+        assert_eq!(
+            cabled_to,
+            ["first", "second"],
+            "what is known of the fabric"
+        );
     }
 }
 

@@ -316,6 +316,7 @@ fn has_drift(node: &Node) -> bool {
 fn a_replaced_gpu_is_no_drift_once_every_transfer_through_it_has_measured_healthy() {
     let mut node = learned(Pcie, &GPU[..2]);
     node.measure(SAMPLES_TO_LEARN, Allreduce, &[("all", 100.0)]);
+    node.measure(SAMPLES_TO_LEARN, Probe::Nvshmem, &[("all", 100.0)]);
     node.take_inventory(&with_new_gpu());
     assert!(has_drift(&node), "what was measured before proves nothing");
 
@@ -327,6 +328,8 @@ fn a_replaced_gpu_is_no_drift_once_every_transfer_through_it_has_measured_health
         "a low reading counts before it is confirmed"
     );
     node.measure(1, Allreduce, &[("all", 100.0)]);
+    assert!(has_drift(&node), "so do NVSHMEM's puts");
+    node.measure(1, Probe::Nvshmem, &[("all", 100.0)]);
     assert!(
         !has_drift(&node),
         "the other GPU's low reading is no matter"

@@ -51,10 +51,7 @@ impl KnownParts {
     }
 
     pub(super) fn readdress_down_ports(&mut self, new_places: &BTreeMap<String, String>) {
-        for down in &mut self.down_ports {
-            if let Some(place) = new_places.get(&down.id.place) {
-                down.id.place.clone_from(place);
-            }
-        }
+        self.down_ports
+            .retain_mut(|down| down.id.readdress(new_places));
     }
 }

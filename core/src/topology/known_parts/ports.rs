@@ -79,17 +79,10 @@ impl KnownParts {
 
     /// Has the known ports follow their adapters to new addresses.
     pub(super) fn readdress_ports(&mut self, changes: &PartChanges) {
-        let mut new_places = changes.new_places(DeviceKind::is_adapter);
-        // The port of a software device is not known by its card's address.
-        new_places.retain(|old, _| is_address(old));
+        let new_places = changes.new_places(DeviceKind::is_adapter);
         self.readdress_down_ports(&new_places);
-        self.ports.retain_mut(|known| {
-            if let Some(place) = new_places.get(&known.id.place) {
-                known.id.place.clone_from(place);
-                return true;
-            }
-            !new_places.values().any(|taken| *taken == known.id.place)
-        });
+        self.ports
+            .retain_mut(|known| known.id.readdress(&new_places));
     }
 
     pub(super) fn expect_active_ports(&mut self, topology: &Topology) {
@@ -105,10 +98,12 @@ impl KnownParts {
     }
 
     fn enter_port(&mut self, new: &RdmaPort, present: &[RdmaPort]) {
-        // A software device that is made anew keeps its name, and gets another GUID.
+        // A software device that is made anew keeps its name, and gets another GUID. A reference
+        // knows it by the address of the card under it.
         self.ports.retain(|known| {
             let has_same_name = known.adapter == new.device && known.id.port == new.port;
-            !has_same_name || is_address(&known.id.place) || known.find_in(present).is_some()
+            let is_software = new.pci.is_none() || !is_address(&known.id.place);
+            !has_same_name || !is_software || known.find_in(present).is_some()
         });
         self.ports.push(KnownPort {
             id: new.identity(),

@@ -375,3 +375,15 @@ fn a_class_expects_its_gpus_and_the_ports_that_were_up() {
     assert_eq!(lost_in(&known, survey_of(&topology(1))), [GPU[1]]);
     assert_eq!(lost_ports(&mut known, &[]), ["mlx5_0:1 adapter_missing"]);
 }
+
+#[test]
+fn a_class_expects_a_software_device_whose_port_shows_no_card() {
+    let mut known = KnownParts::of_class(&topology(1));
+    let software = RdmaPort {
+        pci: None,
+        guid: Some("a".to_owned()),
+        ..port(0, "mlx5_0", PORT_ACTIVE)
+    };
+    assert_eq!(lost_ports(&mut known, &[software]), NOTHING);
+    assert_eq!(lost_ports(&mut known, &[]), ["mlx5_0:1 adapter_missing"]);
+}
