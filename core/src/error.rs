@@ -30,6 +30,6 @@ pub enum Error {
     #[error("cannot take the inventory: {0}")]
     Inventory(String),
     /// The process is out of threads or descriptors.
-    #[error("cannot start the monitor: {0}")]
+    #[error("out of threads or descriptors: {0}")]
     Resources(io::Error),
 }

@@ -54,9 +54,7 @@ impl Node {
     pub fn report(&mut self, report: &ProbeReport) -> RecordedRun {
         self.minutes += 1;
         let now = minute(self.minutes);
-        self.telemetry.note(report, now);
-        self.telemetry
-            .note_gpus(report, now, &self.settings.baseline);
+        self.telemetry.note(report, now, &self.settings.baseline);
         let run = self.state.record(report, now, &self.settings);
         let reviews = self.evidence().reviews();
         self.state.take_reviews(reviews, &self.settings.baseline);

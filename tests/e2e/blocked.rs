@@ -58,6 +58,19 @@ fn a_blocked_write_stops_neither_verdicts_nor_commands_and_is_made_up_for() {
 }
 
 #[test]
+fn history_gives_up_on_a_blocked_file() {
+    let node = small_node();
+    Exporter::start(&node).stop();
+    let file = fs::read_dir(node.path("state/history")).unwrap().next();
+    let file = file.unwrap().unwrap().path();
+    fs::remove_file(&file).unwrap();
+    block(&node, file.to_str().unwrap());
+    let ran = run(&node, "history");
+    assert_eq!(ran.code, 2);
+    assert_has(ran.stderr, "does not answer");
+}
+
+#[test]
 fn whichever_file_blocks_the_exporter_starts_finds_a_fault_and_stops() {
     for file in [
         "state.json",

@@ -203,6 +203,14 @@ fn a_machine_without_a_gpu_is_measured_and_says_once_what_is_unsupported() {
     let mut node = hurried(&PROBES);
     node.change(|scenario| scenario.gpus.clear());
     std::fs::remove_dir_all(node.path("lib")).unwrap();
+    // An import never runs, so nothing may wait for its first run.
+    let log = node.path("osu.log");
+    std::fs::write(
+        &log,
+        "# OSU MPI Latency Test v7.1\n# Size Latency (us)\n8 1.50\n",
+    )
+    .unwrap();
+    assert_eq!(run(&node, &format!("import {}", log.display())).code, 0);
     let exporter = Exporter::start(&node);
     exporter.wait_for_more_runs("host_copy", "ok", 3);
     assert!(

@@ -126,9 +126,15 @@ fn the_open_hours_readings_and_an_operators_edits_outlive_a_kill() {
     );
     assert_near(&hours[0]["mean"], 423e9);
     assert_has(run(&node, "history --probe allreduce").stdout, "HOUR (UTC)");
+    run(&node, "baseline reset --probe allreduce --measure latency");
+    let told = run(&node, "history").stdout;
     assert_has(
-        run(&node, "history").stdout,
+        &told,
         "bus_bandwidth on every target was pinned at 430.0 GB/s",
+    );
+    assert_has(
+        &told,
+        "the latency baselines of allreduce on every target were",
     );
 }
 

@@ -7,7 +7,7 @@ use super::network::{Route, Span};
 use super::process_group::ProcessGroup;
 use super::sweep::Sweep;
 use super::{
-    Benchmark, Collective, Network, Progress, Report, Request, Transfer, all_pairs, rails,
+    Benchmark, Collective, Network, Progress, Report, Request, Seat, Transfer, all_pairs, rails,
 };
 use crate::model::{PlannedTarget, ProbeError, Reason, Run, Target};
 use crate::probes::kit::sweep::Task;
@@ -108,10 +108,14 @@ impl Execution<'_> {
         wait_for_probe_lock(&benchmark.settings, &benchmark.stop)
     }
 
-    /// Replaces this process's ranks in `report` with everyone's, and returns its first rank.
-    fn assign_ranks(&self, route: &Route, report: &mut Report) -> Result<u32, ProbeError> {
+    /// Replaces this process's ranks in `report` with everyone's, and returns each process's.
+    pub fn gather_seats(
+        &self,
+        route: Option<&Route>,
+        report: &mut Report,
+    ) -> Result<Vec<Vec<Seat>>, ProbeError> {
         let own = Placement {
-            transport: route.transport,
+            transport: route.and_then(|route| route.transport),
             seats: mem::take(&mut report.ranks),
         };
         let ranks_per_gpu = self.benchmark.settings.probes.allreduce.ranks_per_gpu;
@@ -120,7 +124,12 @@ impl Execution<'_> {
             .all_reduce(own, |all| self.members.check_placements(all, ranks_per_gpu))?;
         let seats_by_process = checked?;
         report.ranks = seats_by_process.concat();
+        Ok(seats_by_process)
+    }
 
+    /// Gathers everyone's ranks in `report`, and returns this process's first.
+    fn assign_ranks(&self, route: &Route, report: &mut Report) -> Result<u32, ProbeError> {
+        let seats_by_process = self.gather_seats(Some(route), report)?;
         let rank_counts: Vec<_> = seats_by_process.iter().map(Vec::len).collect();
         let most = rank_counts.iter().copied().max().unwrap_or(0);
         if let Some(node_rank) = rank_counts.iter().position(|count| *count < most) {

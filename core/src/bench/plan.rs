@@ -3,7 +3,7 @@
 use super::members::Members;
 use super::network::{Route, Span};
 use super::{Benchmark, Report, Seat, targets};
-use crate::hardware::{gpu_driver, inventory};
+use crate::hardware::{gpu_driver, nccl_settings};
 use crate::model::{Hardware, PlannedTarget, ProbeError, RdmaPort, Reason, Survey};
 use crate::runner::Round;
 
@@ -39,7 +39,7 @@ impl Benchmark {
 
     pub(super) fn route(&self, span: Span, ports: &[RdmaPort]) -> Result<Route, ProbeError> {
         let vendor = gpu_driver::on_bus(&self.settings).vendor;
-        let node_settings = inventory::nccl_settings(vendor);
+        let node_settings = nccl_settings::read(vendor);
         let mut route = Route::new(
             self.request.network,
             self.request.preset,

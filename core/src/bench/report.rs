@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::nodes::Allocation;
 use super::{Isolation, NodeFindings, PathCheck, Request, Yardstick};
 use crate::baseline::Floors;
-use crate::diagnosis::{Diagnosis, Suspect};
+use crate::diagnosis::Diagnosis;
 use crate::model::{
-    Cause, Finding, Measure, Outcome, Participant, Probe, ProbeError, Reason, Row, Run, Sample,
-    Setup, Status, Target, Timestamp, Unit,
+    Cause, Finding, Measure, Participant, Probe, ProbeError, Reason, Row, Run, Sample, Setup,
+    Status, Suspect, Target, Timestamp, Unit,
 };
 
 /// A benchmark's plan, and its results so far.
@@ -190,7 +190,7 @@ impl Report {
         let suspect = Suspect::culprit_or(error.culprit.as_deref(), target);
         if error.reason == Reason::WrongData {
             self.add_finding(Cause::WrongData, suspect, probe, &error.detail);
-        } else if error.reason.outcome() == Outcome::Failed && !error.reason.is_own_trouble() {
+        } else if error.reason.speaks_against_node() {
             self.add_finding(Cause::BenchmarkFailed, suspect, probe, &error.detail);
         } else {
             self.mark_inconclusive();

@@ -3,11 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Collective, Network, Report, Request, Transfer};
-use crate::diagnosis::Suspect;
-use crate::doctor::nccl_list::{Device, NcclList};
-use crate::hardware::{gpu_driver, inventory, rdma};
+use crate::formats::nccl_list::{Device, NcclList};
+use crate::hardware::{gpu_driver, nccl_settings, rdma};
 use crate::model::settings::Settings;
-use crate::model::{Cause, LinkLayer, Row, Run, Status, Target, Unit, codes};
+use crate::model::{Cause, LinkLayer, Row, Run, Status, Suspect, Target, Unit, codes};
 
 /// A healthy run reaches this share of the ports' rate. A ring on half of them does not.
 const HEALTHY_SHARE: f64 = 0.55;
@@ -66,7 +65,7 @@ impl Ports {
             _ => return None,
         };
         let gpus = gpu_driver::on_bus(settings);
-        let nccl_settings = inventory::nccl_settings(gpus.vendor);
+        let nccl_settings = nccl_settings::read(gpus.vendor);
         let chosen = NcclList::parse(nccl_settings.get("NCCL_IB_HCA").map_or("", String::as_str));
         let mut ports = rdma::ports(settings);
         ports.retain(|port| {

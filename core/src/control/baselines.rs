@@ -132,9 +132,10 @@ impl Control {
         if let Some(topology) = inventory {
             state.note_inventory(topology, &self.settings.rdma, Timestamp::now());
         }
-        let event = history::of_edit(&edit);
+        let now = Timestamp::now();
+        let event = history::of_edit(&edit, now);
         let entries = state
-            .edit(edit, Timestamp::now(), &self.settings)
+            .edit(edit, now, &self.settings)
             .map_err(Error::Refused)?;
         store.save(&state).map_err(Error::Storage)?;
         store.update_copy(&state);

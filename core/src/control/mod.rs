@@ -15,13 +15,16 @@ pub use knem_watch::{KnemUse, KnemWatch};
 pub use once::{doctor, inventory, run_probe};
 
 use crate::Error;
-use crate::hardware::gpu_driver;
+use crate::hardware::{gpu_driver, inventory};
 use crate::model::settings::Settings;
 use crate::model::{Snapshot, Timestamp};
 use crate::monitor::inbox::Request;
 use crate::monitor::scheduler::{Mode, Now, ProbeScheduler};
 use crate::state::NodeState;
 use crate::store::StateDir;
+
+/// Longer than a monitor waits: prologs come in bursts and each syncs its file, and a history is long.
+const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The operator's commands. They go to the monitor that runs on the state directory, in whatever
 /// process, and act on the directory itself if there is none.
@@ -68,7 +71,9 @@ impl Control {
         if state == NodeState::default() {
             return None;
         }
-        let scheduler = ProbeScheduler::new(self.settings.clone(), Mode::OnRequest, state, 0);
+        let mut settings = self.settings.clone();
+        inventory::name_host(&mut settings);
+        let scheduler = ProbeScheduler::new(settings, Mode::OnRequest, state, 0);
         let now = Now {
             uptime: Duration::ZERO,
             wall: Timestamp::now(),

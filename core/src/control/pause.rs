@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::Control;
+use super::{Control, DISK_TIMEOUT};
 use crate::Error;
 
 use crate::model::{Pause, Timestamp, is_spelling_of};
@@ -13,8 +13,6 @@ use crate::monitor::inbox::{Request, Response};
 use crate::store::{ListedLease, Moment, Purpose, StateDir, check_pause, timed_for};
 
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// Prologs come in bursts, and each syncs its file.
-const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Control {
     /// Keeps probes off the pause's GPUs until it ends or is resumed.

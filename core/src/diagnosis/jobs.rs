@@ -1,7 +1,9 @@
 //! Findings about a job. They are warnings about the workload, and never the node's verdict.
 
 use super::{Diagnosis, Suspect};
-use crate::model::{Cause, Finding, Hang, Job, JobRank, JobReport, Level, Probe, Timestamp, Unit};
+use crate::model::{
+    Cause, Finding, Hang, Job, JobRank, JobReport, Level, Probe, Timestamp, Unit, text,
+};
 
 /// How many ranks, and how many of the node's findings, one line of evidence names.
 const MAX_NAMED: usize = 4;
@@ -122,9 +124,5 @@ fn seen_by_node(job: &Job, of_node: &[Finding]) -> String {
 }
 
 fn list(items: &[String]) -> String {
-    let named = items[..items.len().min(MAX_NAMED)].join(", ");
-    match items.len().saturating_sub(MAX_NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more"),
-    }
+    text::first_few(items, MAX_NAMED, ", ")
 }

@@ -25,7 +25,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 pub(crate) use self::telemetry::LatestTelemetry;
-pub(crate) use crate::model::Suspect;
+use crate::model::Suspect;
 use crate::model::settings::Baseline as BaselineSettings;
 use crate::model::{Cause, Finding, Level, Probe, Timestamp, Topology, text};
 use crate::probes::spec::DataPath;

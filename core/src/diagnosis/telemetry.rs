@@ -71,7 +71,7 @@ impl LatestTelemetry {
         }
     }
 
-    pub fn note(&mut self, report: &ProbeReport, at: Timestamp) {
+    pub fn note(&mut self, report: &ProbeReport, at: Timestamp, rules: &BaselineSettings) {
         for target in &report.targets {
             self.own_knem_requests = self.own_knem_requests.saturating_add(target.knem_requests);
         }
@@ -83,10 +83,11 @@ impl LatestTelemetry {
             // The state keeps all that is wanted of these.
             Some(Telemetry::PortStates(..) | Telemetry::KernelLog(_)) | None => {}
         }
+        self.note_gpus(report, at, rules);
     }
 
     /// Follows what is wrong with the GPUs from one run to the next.
-    pub fn note_gpus(&mut self, report: &ProbeReport, at: Timestamp, rules: &BaselineSettings) {
+    fn note_gpus(&mut self, report: &ProbeReport, at: Timestamp, rules: &BaselineSettings) {
         for link in report
             .targets
             .iter()

@@ -1,7 +1,6 @@
 //! A one-off review: is this node set up for fast collectives?
 
 mod host;
-pub(crate) mod nccl_list;
 mod nccl_settings;
 mod nvidia;
 mod nvshmem;

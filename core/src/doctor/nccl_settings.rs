@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Review;
-use super::nccl_list::{Device, NcclList};
+use crate::formats::nccl_list::{Device, NcclList};
 use crate::model::{Cause, LinkLayer, PortInfo, Topology};
 
 const TOPIC: &str = "nccl_settings";

@@ -20,8 +20,7 @@ use super::view::Briefing;
 use crate::Error;
 use crate::model::settings::Settings;
 use crate::model::{
-    Conditions, Outcome, Probe, ProbeError, ProbeReport, Reason, Target, TargetReport, TurnReport,
-    host_list,
+    Conditions, Probe, ProbeError, ProbeReport, Reason, Target, TargetReport, TurnReport, host_list,
 };
 use crate::probes::rdma_fabric::orders::Role;
 use crate::runner::OccupancyTracker;
@@ -224,7 +223,7 @@ fn why_no_turn(mut errors: Vec<ProbeError>) -> ProbeError {
     let Some(error) = errors.into_iter().next() else {
         return Reason::NoPeers.because("fabric.peers names no other node");
     };
-    if error.reason.outcome() != Outcome::Failed || error.reason.is_own_trouble() {
+    if !error.reason.speaks_against_node() {
         return error;
     }
     Reason::NoPeers.because(format_args!(

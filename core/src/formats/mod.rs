@@ -6,6 +6,7 @@ pub(crate) mod kernel_log;
 pub(crate) mod knem;
 pub(crate) mod lldp;
 pub(crate) mod nccl_conf;
+pub(crate) mod nccl_list;
 pub(crate) mod nccl_log;
 pub(crate) mod nvidia_smi;
 pub(crate) mod nvlink_status;

@@ -9,6 +9,7 @@ pub(crate) mod host_load;
 pub(crate) mod inventory;
 pub(crate) mod kernel_log;
 pub(crate) mod knem;
+pub(crate) mod nccl_settings;
 pub(crate) mod netdev;
 pub(crate) mod network_cards;
 pub(crate) mod nvshmem;

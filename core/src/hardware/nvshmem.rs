@@ -1,4 +1,4 @@
-//! Finds NVSHMEM's library and plugins, and removes the sockets that it leaves behind.
+//! Finds NVSHMEM's library and plugins.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -15,7 +15,6 @@ const CUDA_MARKERS: [&str; 3] = ["nvshmem/", "_cuda", "nvidia_nvshmem_cu"];
 const MIN_CUDA_MAJOR: u8 = 11;
 /// A wheel has the library at `site-packages/nvidia/nvshmem/lib/`.
 const DEPTH_IN_WHEEL: usize = 4;
-const SOCKET_DIRECTORY: &str = "/tmp";
 
 /// The host library, and what led to it. It is not loaded, so that every survey can afford to look.
 pub(crate) fn locate(settings: &Settings) -> Option<(PathBuf, &'static str)> {
@@ -87,21 +86,6 @@ pub(crate) fn plugins(library: &Path) -> Vec<String> {
 fn plugin_name(file: &str) -> Option<String> {
     let (name, _version) = file.strip_prefix("nvshmem_")?.split_once(".so")?;
     Some(text::slug(name))
-}
-
-/// Removes the sockets of the processes `ended`.
-///
-/// While it starts, NVSHMEM has sockets named after process ids. One that a killed element left
-/// would fail the job that is next given its id.
-pub(crate) fn remove_sockets(ended: &[u32]) {
-    let has_ended = |pid: &str| pid.parse().is_ok_and(|pid| ended.contains(&pid));
-    for name in sysfs::names(SOCKET_DIRECTORY) {
-        if let Some(pids) = name.strip_prefix("nvshmem-socket-")
-            && pids.split('-').all(has_ended)
-        {
-            let _ = std::fs::remove_file(Path::new(SOCKET_DIRECTORY).join(name));
-        }
-    }
 }
 
 #[cfg(test)]

@@ -256,8 +256,11 @@ fn slot(sysfs_root: &Path, address: &str) -> Option<String> {
     Some(text::one_line(&name))
 }
 
-/// Moves this thread to the device's NUMA node. False if a cpuset forbids that.
-pub(crate) fn move_thread_near(sysfs_root: &Path, address: &str) -> bool {
-    let cpus = sysfs::cpu_list(directory(sysfs_root, address).join("local_cpulist"));
-    cpus.is_empty() || crate::sys::cpu::run_on(&cpus)
+pub(crate) fn device_at(sysfs_root: &Path, address: &str) -> Option<PciDevice> {
+    describe(sysfs_root, &directory(sysfs_root, address))
+}
+
+/// The CPUs of the device's NUMA node. Empty where that is not known.
+pub(crate) fn cpus_near(sysfs_root: &Path, address: &str) -> Vec<usize> {
+    sysfs::cpu_list(directory(sysfs_root, address).join("local_cpulist"))
 }

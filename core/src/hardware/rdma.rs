@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::hardware::{netdev, network_cards, pci};
 use crate::model::settings::Settings;
+use crate::model::units::BYTES_PER_GIGABIT;
 use crate::model::{AdapterKind, Gid, LinkLayer, PortId, RdmaPort, text};
 use crate::sys::shortage::{self, ShortageWatch};
 use crate::sys::{sysfs, timed_read};
@@ -16,7 +17,6 @@ use crate::sys::{sysfs, timed_read};
 const CONNECTX_7: u32 = 0x1021;
 /// The `node_type` of a channel adapter.
 const CHANNEL_ADAPTER: u8 = 1;
-const BYTES_PER_GIGABIT: f64 = 125e6;
 /// A port that manages NVSwitches is no faster than this.
 const MAX_MANAGEMENT_RATE: f64 = 100.0 * BYTES_PER_GIGABIT;
 

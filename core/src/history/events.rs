@@ -72,7 +72,7 @@ impl EventRecorder {
         self.note_changes(snapshot, now, &mut events);
         self.note_findings(snapshot, now, &mut events);
         // A monitor that has just started knows nothing yet, which is no news about the node.
-        let is_settled = snapshot.status != Status::Unknown || has_all_run(snapshot);
+        let is_settled = snapshot.status != Status::Unknown || snapshot.has_all_run();
         if is_settled && self.status.as_deref() != Some(snapshot.status.code()) {
             self.status = Some(snapshot.status.to_string());
             events.push(Event::new(
@@ -115,7 +115,7 @@ impl EventRecorder {
         }
         for (key, finding) in gone {
             // After a restart, a finding is absent until the probes have looked again.
-            if !has_all_run(snapshot) {
+            if !snapshot.has_all_run() {
                 self.open_findings.insert(key, finding);
                 continue;
             }
@@ -216,7 +216,7 @@ impl EventRecorder {
 }
 
 /// The event of an operator's command. An import has none: its results are among the readings.
-pub(crate) fn of_edit(edit: &Edit) -> Option<Event> {
+pub(crate) fn of_edit(edit: &Edit, now: Timestamp) -> Option<Event> {
     let detail = match edit {
         Edit::Set {
             probe,
@@ -233,17 +233,17 @@ pub(crate) fn of_edit(edit: &Edit) -> Option<Event> {
         Edit::Reset(selection) => {
             let probe = selection.probe.map_or("every probe", |probe| probe.code());
             let target = selection.target.as_deref().unwrap_or("every target");
-            format!("the baselines of {probe} on {target} were forgotten")
+            match selection.measure {
+                Some(measure) => {
+                    format!("the {measure} baselines of {probe} on {target} were forgotten")
+                }
+                None => format!("the baselines of {probe} on {target} were forgotten"),
+            }
         }
         Edit::Accept => "the topology was accepted".to_owned(),
         Edit::Import(_) => return None,
     };
-    Some(Event::new(Timestamp::now(), EventKind::Edit, "", detail))
-}
-
-fn has_all_run(snapshot: &Snapshot) -> bool {
-    let mut probes = snapshot.probes.iter();
-    probes.all(|status| status.probe.spec().is_fed() || !status.runs.is_empty())
+    Some(Event::new(now, EventKind::Edit, "", detail))
 }
 
 fn why_unknown(snapshot: &Snapshot) -> String {

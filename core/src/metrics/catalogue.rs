@@ -160,13 +160,13 @@ fn declare_runs(metrics: &mut Catalogue) {
     add_per_target(
         metrics,
         "probe_failing",
-        "1 from the third failed run in a row until one works.",
+        "1 after three failed runs in a row, or failures that come and go, until the target has recovered.",
         |target| Some(target.failing.into()),
     );
     add_per_target(
         metrics,
         "wrong_data",
-        "1 from a transfer that delivered wrong data until several have been right.",
+        "1 from a transfer that delivered wrong data until that fault clears.",
         |target| Some(target.wrong_data.into()),
     );
 }

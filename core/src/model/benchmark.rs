@@ -57,7 +57,7 @@ impl Collective {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Run {
-    /// `linkpulse`, `nccl-tests`, `rccl-tests`, `perftest`, `osu` or `knem_pingpong`.
+    /// `linkpulse`, `nccl-tests`, `rccl-tests`, `perftest`, `osu`, `omniperf` or `knem_pingpong`.
     pub tool: String,
     /// Such as `all_reduce`; `None` where the log does not show it.
     pub test: Option<String>,

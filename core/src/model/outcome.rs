@@ -169,6 +169,11 @@ impl Reason {
         )
     }
 
+    /// Whether this is a failure of the node. A busy GPU or linkpulse's own trouble is none.
+    pub(crate) fn speaks_against_node(self) -> bool {
+        self.outcome() == Outcome::Failed && !self.is_own_trouble()
+    }
+
     /// The first reason of the worst outcome.
     pub(crate) fn worst(reasons: impl DoubleEndedIterator<Item = Self>) -> Self {
         let worst = reasons.rev().max_by_key(|reason| reason.outcome());

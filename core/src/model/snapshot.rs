@@ -67,6 +67,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Whether every probe has run at least once, but for those that are only fed.
+    pub(crate) fn has_all_run(&self) -> bool {
+        let mut probes = self.probes.iter();
+        probes.all(|status| status.probe.spec().is_fed() || !status.runs.is_empty())
+    }
+
     /// The readings of one measure of one probe.
     pub(crate) fn readings_of(
         &self,

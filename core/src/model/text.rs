@@ -1,5 +1,7 @@
 //! Keeps text from devices, libraries and logs harmless.
 
+use std::borrow::Borrow;
+
 const MAX_CHARS: usize = 400;
 const MAX_SLUG_CHARS: usize = 120;
 const ESCAPE: &str = "\x1b";
@@ -65,6 +67,16 @@ fn remove_trailing_escape(text: &mut String) {
 pub(crate) fn natural_order(name: &str) -> impl Ord + use<> {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
     (stem.to_owned(), name.len(), name.to_owned())
+}
+
+/// At most so many items, such as `a, b and 3 more`.
+pub(crate) fn first_few(items: &[impl Borrow<str>], most: usize, separator: &str) -> String {
+    match items.split_at_checked(most) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", first.join(separator), rest.len())
+        }
+        _ => items.join(separator),
+    }
 }
 
 fn join_words(text: &str, is_gap: impl Fn(char) -> bool, glue: &str) -> String {

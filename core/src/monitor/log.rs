@@ -80,9 +80,11 @@ pub(super) fn acceptance(acceptance: &Acceptance) {
 
 /// Logs how a snapshot differs from the one before it.
 pub(super) fn changes(before: &Snapshot, after: &Snapshot) {
-    for (before, after) in before.probes.iter().zip(&after.probes) {
-        log_outcomes(before, after);
-        log_readings(before, after);
+    for new in &after.probes {
+        if let Some(old) = before.probes.iter().find(|old| old.probe == new.probe) {
+            log_outcomes(old, new);
+            log_readings(old, new);
+        }
     }
     log_unsupported(before, after);
     log_findings(before, after);
@@ -172,7 +174,7 @@ fn log_unsupported(before: &Snapshot, after: &Snapshot) {
 
 /// `None` until every probe has run, so that they are all named in one line.
 fn list_unsupported(snapshot: &Snapshot) -> Option<String> {
-    if snapshot.probes.iter().any(|status| status.runs.is_empty()) {
+    if !snapshot.has_all_run() {
         return None;
     }
     let mut described = Vec::new();

@@ -14,7 +14,7 @@ use super::kit::{gpu_setup, joint_target, repeats};
 use super::spec::{Active, DataPath, Exports, ProbeSpec, Scope, Source, TargetSeries, Transfer};
 use crate::baseline::LinkFloor;
 use crate::formats::nccl_log;
-use crate::hardware::inventory;
+use crate::hardware::nccl_settings;
 use crate::model::settings::Settings;
 use crate::model::units::{MIB, median};
 use crate::model::{
@@ -113,7 +113,7 @@ fn measure(context: &WorkerContext, target: &PlannedTarget) -> Result<TargetRepo
 /// Fails if NCCL would, for lack of a file. Returns a note of the absent files that it does without.
 fn check_named_files(settings: &BTreeMap<String, String>) -> Result<String, ProbeError> {
     let mut notes = Vec::new();
-    for name in inventory::absent_nccl_files(settings) {
+    for name in nccl_settings::absent_files(settings) {
         let note = format!("{name} names {}, which is absent here", settings[&name]);
         if name == "NCCL_GRAPH_FILE" {
             return Err(Reason::NcclFileMissing.because(note));

@@ -73,7 +73,7 @@ fn read_gpu(driver: &Driver, settings: &Settings, address: &str) -> Option<GpuLi
 
 fn own_pcie_link(settings: &Settings, address: &str) -> Option<LinkState> {
     let root = &settings.path.sysfs;
-    let links = pci::describe(root, &pci::directory(root, address))?.links();
+    let links = pci::device_at(root, address)?.links();
     links.into_iter().find(|link| link.address == address)
 }
 

@@ -16,6 +16,7 @@ use crate::model::{
     Depth, Gpu, Hardware, LinkState, Measure, PlannedTarget, Probe, ProbeError, Reason, Sample,
     SiblingClass, Survey, Target, TargetReport,
 };
+use crate::probes::kit::threads::move_thread_near;
 use crate::sys::gpu::{Buffer, Device, Pinned};
 
 pub(super) static SPEC: ProbeSpec = ProbeSpec {
@@ -83,7 +84,7 @@ impl<'a> OpenGpu<'a> {
         let [gpu] = target.gpus() else {
             return Err(Reason::WorkerBroken.because("pcie takes one GPU at a time"));
         };
-        let is_remote = !pci::move_thread_near(&context.settings.path.sysfs, &gpu.address);
+        let is_remote = !move_thread_near(&context.settings.path.sysfs, &gpu.address);
         let words = bytes as usize / WORD;
         let device = context.runtime()?.open(&gpu.address)?;
         Ok(Self {
@@ -124,7 +125,7 @@ impl<'a> OpenGpu<'a> {
     /// The links that the data took. Ask within moments of the last copy, before they go back to sleep.
     fn links(&self, context: &WorkerContext, bandwidths: &Bandwidths) -> Vec<LinkState> {
         let sysfs = &context.settings.path.sysfs;
-        let links = match pci::describe(sysfs, &pci::directory(sysfs, &self.gpu.address)) {
+        let links = match pci::device_at(sysfs, &self.gpu.address) {
             Some(pci) => pci.links(),
             None => Vec::new(),
         };

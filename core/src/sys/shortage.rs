@@ -62,7 +62,7 @@ impl ShortageWatch {
         )))
     }
 
-    /// The result, unless a shortage may have spoilt it. None explains wrong data.
+    /// The result, unless a shortage may have spoilt it. No shortage explains wrong data.
     pub fn vet<T>(&self, result: Result<T, ProbeError>) -> Result<T, ProbeError> {
         match (self.check(), result) {
             (Ok(()), result) => result,

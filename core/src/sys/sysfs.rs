@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::shortage;
+use crate::model::text::one_line;
 
 /// Attributes are at most a page, which on some machines is 64 KiB.
 const MAX_BYTES: u64 = 64 << 10;
@@ -29,6 +30,11 @@ pub(crate) fn text(path: impl AsRef<Path>) -> Option<String> {
             .trim_matches(is_padding)
             .to_owned(),
     )
+}
+
+/// A file's text as one line that is safe to show, unless it is empty.
+pub(crate) fn line(path: impl AsRef<Path>) -> Option<String> {
+    Some(one_line(&text(path)?)).filter(|line| !line.is_empty())
 }
 
 /// The file's text as a decimal number.

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::protocol::{Batch, Measurement, Message, Work, job_arrived, unexpected_answer};
+use super::protocol::{Batch, Measurement, Message, Work, unexpected_answer};
 use super::stuck::Activity;
 use super::supervisor::Worker;
 use super::tasks::is_valid;
@@ -113,8 +113,6 @@ impl<'a> Progress<'a> {
                     self.reports.push(report);
                 }
                 Message::Retired if !self.reports.is_empty() => break,
-                Message::Failed(error) => return Err(error),
-                Message::ForeignProcess { gpu } => return Err(job_arrived(&gpu)),
                 _ => return Err(unexpected_answer()),
             }
             self.heard_at = Instant::now();

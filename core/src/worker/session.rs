@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::log_relay::LogRelay;
-use super::protocol::{Message, Work, job_arrived, unexpected_answer};
+use super::protocol::{Message, Work, unexpected_answer};
 use super::stuck::Activity;
 use super::supervisor::Worker;
 use super::{Interrupt, Workers};
@@ -107,7 +107,7 @@ impl Session<'_> {
 
     /// Fails if a worker that has nothing to do has died, has seen a job, or is to give way to one.
     pub fn check_idle(&mut self) -> Result<(), ProbeError> {
-        match self.answer_within(GLANCE) {
+        match self.worker.next(GLANCE) {
             Ok(_) => Err(unexpected_answer()),
             Err(error) if error.reason == Reason::Timeout => Ok(()),
             Err(error) => Err(error),
@@ -115,16 +115,7 @@ impl Session<'_> {
     }
 
     fn answer(&mut self) -> Result<Message, ProbeError> {
-        self.answer_within(self.timeout)
-    }
-
-    /// The worker's next message. One that ends the sweep becomes an error.
-    fn answer_within(&mut self, timeout: Duration) -> Result<Message, ProbeError> {
-        match self.worker.next(timeout)? {
-            Message::Failed(error) => Err(error),
-            Message::ForeignProcess { gpu } => Err(job_arrived(&gpu)),
-            answer => Ok(answer),
-        }
+        self.worker.next(self.timeout)
     }
 
     /// Kills the worker, and waits until it has let go of its devices.

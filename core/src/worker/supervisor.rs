@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::kill_grace::USUAL_KILL_GRACE;
 use super::output::Output;
-use super::protocol::{Assignment, Hello, Message, VERSION, Work};
+use super::protocol::{Assignment, Hello, Message, VERSION, Work, job_arrived};
 use super::stuck::{self, Activity};
 use super::{Interrupt, exit, spawner};
 use crate::model::settings::Settings;
@@ -167,9 +167,13 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Waits for the worker's next message.
+    /// Waits for the worker's next message. One that ends its work becomes an error.
     pub fn next(&mut self, timeout: Duration) -> Result<Message, ProbeError> {
-        self.receive(timeout)
+        match self.receive(timeout)? {
+            Message::Failed(error) => Err(error),
+            Message::ForeignProcess { gpu } => Err(job_arrived(&gpu)),
+            message => Ok(message),
+        }
     }
 
     /// Waits for a message. Meanwhile it drains the worker's output, and enforces its limits.

@@ -74,7 +74,6 @@ fn ask_for_survey(worker: &mut Worker, settings: &Settings) -> Result<Survey, Pr
     worker.assign(settings, Work::Survey, timeout)?;
     match worker.next(timeout)? {
         Message::Surveyed(survey) => Ok(survey),
-        Message::Failed(error) => Err(error),
         _ => Err(unexpected_answer()),
     }
 }
@@ -95,7 +94,6 @@ fn ask_to_observe(
             Message::Measured(report) if is_valid(&report, probe, &Target::All) => {
                 return Ok(report);
             }
-            Message::Failed(error) => return Err(error),
             _ => break,
         }
     }

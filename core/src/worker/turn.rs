@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::protocol::{Message, Work, job_arrived, unexpected_answer};
-use super::stuck::{self, Activity};
+use super::protocol::{Message, Work, unexpected_answer};
+use super::stuck::Activity;
 use super::supervisor::Worker;
 use super::{Interrupt, Workers};
 use crate::model::settings::Settings;
@@ -48,8 +48,6 @@ impl Workers {
                     .collect(),
             ),
         };
-        stuck::reap();
-        stuck::check(&activity)?;
         let timeout = settings.probes.rdma_fabric.timeout;
         let mut turn = TurnWorker {
             worker: Worker::start(&self.program, activity, task.lease, interrupt)?,
@@ -76,8 +74,6 @@ impl TurnWorker<'_> {
             Message::Answered(answer) => {
                 serde_json::from_value(answer).map_err(|_| unexpected_answer())
             }
-            Message::Failed(error) => Err(error),
-            Message::ForeignProcess { gpu } => Err(job_arrived(&gpu)),
             _ => Err(unexpected_answer()),
         }
     }

@@ -61,7 +61,7 @@ impl GroupRun {
                 continue;
             };
             let error = error.clone().context(&process.host);
-            if !super::is_failure(&error) {
+            if !error.reason.speaks_against_node() {
                 return Err(error);
             }
             self.failure.get_or_insert(error);

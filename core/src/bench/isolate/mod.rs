@@ -12,8 +12,8 @@ mod trials;
 mod verdict;
 
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 use std::time::Duration;
-use std::{mem, thread};
 
 use self::coordinator::Coordinator;
 use self::group_run::Process;
@@ -22,10 +22,9 @@ pub use self::report::{GroupResult, Isolation, IsolationRound};
 pub use self::search::Stage;
 use self::trials::{Canceller, Setup, Trials};
 use super::execution::Execution;
-use super::members::Placement;
 use super::network::Route;
 use super::{Progress, Report};
-use crate::model::{Outcome, ProbeError, Reason};
+use crate::model::{ProbeError, Reason};
 use crate::probes::kit::sweep::Timing;
 use crate::runner::Round;
 use crate::topology::ExpectedGpus;
@@ -87,7 +86,7 @@ impl Execution<'_> {
         // A node that has lost a GPU fails its trials, and the others go on without it.
         let (route, setup) = match self.prepare(&round, report) {
             Ok((route, setup)) => (Some(route), Ok(setup)),
-            Err(error) if is_failure(&error) => (None, Err(error)),
+            Err(error) if error.reason.speaks_against_node() => (None, Err(error)),
             Err(refusal) => return Err(refusal),
         };
         let nodes = self.exchange_seats(route.as_ref(), report)?;
@@ -152,16 +151,7 @@ impl Execution<'_> {
         route: Option<&Route>,
         report: &mut Report,
     ) -> Result<Vec<Vec<Process>>, ProbeError> {
-        let own = Placement {
-            transport: route.and_then(|route| route.transport),
-            seats: mem::take(&mut report.ranks),
-        };
-        let ranks_per_gpu = self.benchmark.settings.probes.allreduce.ranks_per_gpu;
-        let seats = self
-            .process_group
-            .all_reduce(own, |all| self.members.check_placements(all, ranks_per_gpu))??;
-        report.ranks = seats.concat();
-
+        let seats = self.gather_seats(route, report)?;
         let process = |node_rank: usize| Process {
             node_rank,
             host: self.members.host(node_rank).unwrap_or_default().to_owned(),
@@ -202,9 +192,4 @@ impl Execution<'_> {
             }
         }
     }
-}
-
-/// Whether the error speaks against a node. A busy GPU or linkpulse's own trouble does not.
-fn is_failure(error: &ProbeError) -> bool {
-    error.reason.outcome() == Outcome::Failed && !error.reason.is_own_trouble()
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::protocol::{Order, State};
 use crate::bench::Benchmark;
-use crate::model::{PlannedTarget, Priority, ProbeError, Reason};
+use crate::model::{PlannedTarget, ProbeError, Reason};
 use crate::probes::kit::sweep::{RankAssignment, Step, Task, Timing};
 use crate::runner::Round;
 use crate::worker::{Interrupt, Session};
@@ -71,11 +71,7 @@ impl Trials<'_> {
             request,
             ..
         } = self.benchmark;
-        let priority = if request.force {
-            Priority::Forced
-        } else {
-            Priority::BelowJobs
-        };
+        let priority = request.priority();
         let task = Task {
             largest_bytes: request.max_bytes,
             is_rail: false,

@@ -4,9 +4,8 @@ use super::coordinator::Coordinator;
 use super::report::names;
 use super::search::{Stage, halves};
 use crate::bench::{Collective, Report};
-use crate::diagnosis::Suspect;
 use crate::model::units::MIB;
-use crate::model::{Cause, Level, Probe, ProbeError, Reason, Row, Run, Target, Unit};
+use crate::model::{Cause, Level, Probe, ProbeError, Reason, Row, Run, Suspect, Target, Unit};
 
 const ON_SLOW_NODE: &str = "Leave the node out, and run `linkpulse check` and `linkpulse bench rdma` on it. If both are fine, look at its cables and switch ports.";
 const BETWEEN_GROUPS: &str = "Drain no node. Look at the switches and uplinks between the two sets, and at whether their software and settings differ.";

@@ -9,9 +9,8 @@ use super::Sweep;
 use super::times::Times;
 use crate::bench::path_check::ObservedPath;
 use crate::bench::{Network, PathCheck, Progress};
-use crate::diagnosis::Suspect;
 use crate::model::settings::spell_size;
-use crate::model::{Cause, Collective, InPlace, ProbeError, Reason, Row, text};
+use crate::model::{Cause, Collective, InPlace, ProbeError, Reason, Row, Suspect, text};
 use crate::probes::kit::sweep::{GpuSetup, RankAssignment, Step, Timing};
 use crate::worker::Session;
 

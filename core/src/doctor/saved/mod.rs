@@ -55,10 +55,5 @@ pub fn review_saved(pasted: &str) -> Result<Vec<Remark>, InvalidInput> {
 /// Such as `a, b, c, d and 3 more`.
 fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let names: Vec<_> = names.into_iter().collect();
-    match names.split_at_checked(MAX_LISTED) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", first.join(", "), rest.len())
-        }
-        _ => names.join(", "),
-    }
+    text::first_few(&names, MAX_LISTED, ", ")
 }

@@ -220,8 +220,7 @@ impl Amdgpu {
 
     /// The text of one of the GPU's files, unless it is empty.
     fn attribute(&self, address: &str, name: &str) -> Option<String> {
-        let value = sysfs::text(self.directory(address).join(name))?;
-        Some(text::one_line(&value)).filter(|value| !value.is_empty())
+        sysfs::line(self.directory(address).join(name))
     }
 
     fn number(&self, address: &str, name: &str) -> Option<u64> {

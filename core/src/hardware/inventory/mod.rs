@@ -7,11 +7,11 @@ mod software;
 
 use std::path::Path;
 
-pub(crate) use host::{absent_nccl_files, host_name, nccl_settings};
+pub(crate) use host::name_host;
 pub(crate) use platform::is_virtual_machine;
 
 use crate::hardware::gpu_driver::{self, Driver};
-use crate::hardware::{network_cards, pci, processes, rdma, switches};
+use crate::hardware::{nccl_settings, network_cards, pci, processes, rdma, switches};
 use crate::model::settings::Settings;
 use crate::model::{
     Cabling, GpuInfo, Inventory, InventorySource, PciDevice, ProbeError, ProbeSetUp, Topology,
@@ -69,7 +69,7 @@ pub(crate) fn from_sysfs(settings: &Settings, last_cabling: &Cabling) -> Invento
 fn nvswitches(sysfs_root: &Path) -> Vec<PciDevice> {
     pci::nvswitches(sysfs_root)
         .iter()
-        .filter_map(|address| pci::describe(sysfs_root, &pci::directory(sysfs_root, address)))
+        .filter_map(|address| pci::device_at(sysfs_root, address))
         .collect()
 }
 
@@ -186,6 +186,6 @@ fn probe_set_up(topology: &Topology, settings: &Settings) -> ProbeSetUp {
     ProbeSetUp {
         gpu_modes,
         sees_every_process: processes::sees_every_process(&settings.path.procfs),
-        absent_nccl_files: absent_nccl_files(&nccl_settings),
+        absent_nccl_files: nccl_settings::absent_files(&nccl_settings),
     }
 }

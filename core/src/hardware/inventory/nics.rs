@@ -1,12 +1,10 @@
 //! The inventory's RDMA adapters.
 
-use std::path::Path;
-
 use rustix::fs::Access;
 
 use crate::hardware::{pci, rdma, switches};
 use crate::model::settings::Settings;
-use crate::model::{Cabling, NicInfo, PortInfo, RdmaPort, text};
+use crate::model::{Cabling, NicInfo, PortInfo, RdmaPort};
 use crate::sys::sysfs;
 
 pub(crate) fn describe(settings: &Settings, ports: &[RdmaPort], cabling: &Cabling) -> Vec<NicInfo> {
@@ -27,8 +25,8 @@ fn nic(settings: &Settings, ports: &[RdmaPort], cabling: &Cabling) -> NicInfo {
         pci: pci::describe(sysfs_root, &rdma::card_directory(settings, &first.device)),
         kind: first.kind,
         guid: first.guid.clone(),
-        model: attribute(&directory, "board_id"),
-        firmware: attribute(&directory, "fw_ver"),
+        model: sysfs::line(directory.join("board_id")),
+        firmware: sysfs::line(directory.join("fw_ver")),
         accessible: device_file
             .map(|file| rustix::fs::access(file, Access::READ_OK | Access::WRITE_OK).is_ok()),
         ports: ports
@@ -48,10 +46,4 @@ fn port_info(settings: &Settings, port: &RdmaPort, cabling: &Cabling) -> PortInf
         gids: rdma::gids(&rdma::directory(settings, port)),
         switch: switches::far_end(cabling, port),
     }
-}
-
-/// The text of one of the adapter's files, unless it is empty.
-fn attribute(directory: &Path, name: &str) -> Option<String> {
-    let value = sysfs::text(directory.join(name))?;
-    Some(text::one_line(&value)).filter(|value| !value.is_empty())
 }

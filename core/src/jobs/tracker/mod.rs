@@ -22,7 +22,7 @@ use self::join::Joiner;
 use self::lateness::Waits;
 use self::processes::{Processes, RankName};
 use self::stall::{Stall, StallWatch};
-use crate::model::{JobReport, JobState, RankReport, Workload};
+use crate::model::{Digest, JobReport, JobState, RankReport, Workload};
 
 /// Figures that have changed are reported so many times in an interval.
 const REPORTS_PER_INTERVAL: u32 = 6;
@@ -186,20 +186,13 @@ impl JobTracker {
 ///
 /// Its first half is the owner's alone. A tenant chooses its ids, so with one hash of both it could join another's series.
 fn shared_name(owner: &str, communicator: u64) -> String {
+    let mut of_owner = Digest::default();
+    of_owner.add_text(owner);
+    let mut of_communicator = Digest::default();
+    of_communicator.add_number(communicator);
     format!(
         "{:08x}{:08x}",
-        hash(owner.as_bytes()),
-        hash(&communicator.to_le_bytes())
+        of_owner.finish() as u32,
+        of_communicator.finish() as u32
     )
-}
-
-/// FNV-1a, which unlike the standard library's hash stays the same in every release.
-fn hash(bytes: &[u8]) -> u32 {
-    const OFFSET_BASIS: u32 = 0x811c_9dc5;
-    const PRIME: u32 = 0x0100_0193;
-    let mut hash = OFFSET_BASIS;
-    for byte in bytes {
-        hash = (hash ^ u32::from(*byte)).wrapping_mul(PRIME);
-    }
-    hash
 }

@@ -185,8 +185,9 @@ impl EventLoop {
     }
 
     fn edit(&mut self, edit: Edit) -> Response {
-        let event = history::of_edit(&edit);
-        let edited = self.scheduler.edit(edit, self.clock.now());
+        let now = self.clock.now();
+        let event = history::of_edit(&edit, now.wall);
+        let edited = self.scheduler.edit(edit, now);
         if let Ok(entries) = &edited {
             log::edit(entries);
             if let (Some(historian), Some(event)) = (&self.historian, event) {

@@ -9,6 +9,9 @@
 //! | `linkpulse-fabric` | keeps the peer port, and starts a `linkpulse-peer` for each turn that it serves |
 //! | `linkpulse-jobs` | reads what jobs report, in a periodic monitor; [`crate::jobs`] starts others for it |
 //! | `linkpulse-past` | writes the history, in a periodic monitor |
+//! | `linkpulse-yield` | looks for an arriving job while a probe has devices |
+//! | `linkpulse-ctl` | accepts the commands' connections |
+//! | `linkpulse-spawn` | starts the workers |
 //! | `linkpulse-disk` | makes one call on the state directory, and is abandoned if that blocks |
 
 mod event_loop;
@@ -290,10 +293,7 @@ fn new_scheduler(
     storage: Storage,
     reference: Option<Reference>,
 ) -> ProbeScheduler {
-    // Snapshots take the node's name from the settings.
-    if settings.host.is_none() {
-        settings.host = inventory::host_name(&settings.path.procfs);
-    }
+    inventory::name_host(&mut settings);
     let mut scheduler = ProbeScheduler::new(settings, mode, state, fastrand::u64(..));
     scheduler.storage = storage;
     if let Some(reference) = reference {

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Action, CheckRequest, Now, ProbeScheduler};
-use crate::diagnosis::{Diagnosis, Suspect};
-use crate::model::{Cause, Finding, Probe, Reason, Snapshot, Status, Target};
+use crate::diagnosis::Diagnosis;
+use crate::model::{Cause, Finding, Probe, Reason, Snapshot, Status, Suspect, Target};
 use crate::state::{Need, TargetRecord};
 
 pub(super) struct PendingCheck {

@@ -54,9 +54,8 @@ impl ProbeScheduler {
         self.adopt_pending_reference(report, now);
         let slow_before = self.state.slow_targets(probe);
         let run = self.state.record(report, now.wall, &self.settings);
-        self.telemetry.note(report, now.wall);
         self.telemetry
-            .note_gpus(report, now.wall, &self.settings.baseline);
+            .note(report, now.wall, &self.settings.baseline);
         self.state.open_findings = self
             .telemetry
             .open_findings(now.wall, &self.settings.baseline);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Now, ProbeScheduler};
-use crate::diagnosis::{Evidence, Suspect};
-use crate::model::{Outcome, Probe, ProbeStatus, Reason, Snapshot, Status, Target};
+use crate::diagnosis::Evidence;
+use crate::model::{Outcome, Probe, ProbeStatus, Reason, Snapshot, Status, Suspect, Target};
 use crate::probes::spec::RunsIn;
 use crate::state::TargetRecord;
 

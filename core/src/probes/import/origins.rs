@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::figure::Figure;
 use super::floor::{Floor, floor_of};
 use crate::model::units::median;
-use crate::model::{Measure, Run, Unit, codes};
+use crate::model::{Measure, Run, Unit, codes, text};
 
 const MAX_REPEATS: usize = 15;
 const MAX_NAMED_HOSTS: usize = 4;
@@ -133,11 +133,8 @@ impl Origin {
 }
 
 fn origin_name(run: &Run, file: &str) -> String {
-    match run.hosts.split_at_checked(MAX_NAMED_HOSTS) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", first.join("+"), rest.len())
-        }
-        _ if run.hosts.is_empty() => file.to_owned(),
-        _ => run.hosts.join("+"),
+    if run.hosts.is_empty() {
+        return file.to_owned();
     }
+    text::first_few(&run.hosts, MAX_NAMED_HOSTS, "+")
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use super::environment::{self, Reach};
 use super::threads::parallel_map;
 use crate::hardware::gpu_driver::Driver;
-use crate::hardware::{inventory, processes};
+use crate::hardware::{inventory, nccl_settings, processes};
 use crate::model::settings::Settings;
 use crate::model::{Conditions, Gpu, GpuInfo, PlannedTarget, ProbeError, Vendor};
 use crate::sys::gpu::Runtime;
@@ -40,7 +40,7 @@ impl WorkerContext {
         };
         let gpus: Vec<_> = targets.iter().flat_map(PlannedTarget::gpus).collect();
         let vendor = gpus.first().map_or(Vendor::Nvidia, |gpu| gpu.vendor);
-        let mut nccl_settings = inventory::nccl_settings(vendor);
+        let mut nccl_settings = nccl_settings::read(vendor);
         let overrides = environment::nccl_overrides(&settings, reach, &nccl_log);
         for (name, _) in &overrides {
             nccl_settings.remove(*name);

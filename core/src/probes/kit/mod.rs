@@ -5,6 +5,7 @@ pub(crate) mod context;
 pub(crate) mod environment;
 pub(super) mod pattern;
 pub(super) mod peer;
+pub(super) mod ports;
 pub(crate) mod rail;
 #[cfg(feature = "rdma")]
 pub(super) mod rdma;

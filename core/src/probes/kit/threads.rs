@@ -1,9 +1,12 @@
-//! Runs steps in parallel. Start-up is nearly all of a probe's cost, so whatever can overlap does.
+//! A probe's threads, and where they run. Start-up is nearly all of a probe's cost, so whatever can overlap does.
 
 use std::io;
+use std::path::Path;
 use std::thread::{self, ScopedJoinHandle};
 
+use crate::hardware::pci;
 use crate::model::{ProbeError, Reason};
+use crate::sys::cpu;
 
 /// Runs `background` on a new thread while this one runs `foreground`, and waits for both.
 ///
@@ -41,4 +44,10 @@ fn join<R>(spawned: io::Result<ScopedJoinHandle<Result<R, ProbeError>>>) -> Resu
         Ok(result) => result,
         Err(_) => Err(Reason::Crashed.because("a thread of the worker panicked")),
     }
+}
+
+/// Moves this thread to the device's NUMA node. False if a cpuset forbids that.
+pub(in crate::probes) fn move_thread_near(sysfs_root: &Path, address: &str) -> bool {
+    let cpus = pci::cpus_near(sysfs_root, address);
+    cpus.is_empty() || cpu::run_on(&cpus)
 }

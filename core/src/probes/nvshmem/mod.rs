@@ -5,6 +5,7 @@
 
 mod element;
 mod launcher;
+mod sockets;
 
 use std::path::Path;
 
@@ -17,7 +18,7 @@ use super::kit::{gpu_setup, joint_target, repeat_each};
 use super::spec::{
     Active, DataPath, Exports, GpuPeers, Peers, ProbeSpec, Scope, Source, TargetSeries, Transfer,
 };
-use crate::hardware::nvshmem::{locate, plugins, remove_sockets};
+use crate::hardware::nvshmem::{locate, plugins};
 use crate::model::settings::Settings;
 use crate::model::{
     Depth, Gpu, Measure, PlannedTarget, Probe, ProbeError, Reason, Sample, Survey, TargetReport,
@@ -37,7 +38,7 @@ pub(super) static SPEC: ProbeSpec = ProbeSpec {
             serve: |mut channel| element::serve(&channel.receive()?, channel),
             on_gpus: Some(GpuPeers {
                 per_gpu: |settings| settings.probes.nvshmem.elements_per_gpu as usize,
-                clean_up: remove_sockets,
+                clean_up: sockets::remove,
             }),
         }),
     }),

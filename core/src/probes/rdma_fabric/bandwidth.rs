@@ -3,15 +3,12 @@
 use std::slice;
 
 use super::orders::{Coordinator, Written};
-use super::writes::WriteEnd;
-use crate::hardware::pci;
 use crate::model::settings::Settings;
 use crate::model::{ProbeError, RdmaPort, Reason, WriteOffer, Writes};
-use crate::probes::kit::rdma::timing::{self, Load, Writer};
+use crate::probes::kit::rdma::timing::{self, Load, PILOT_BYTES, Writer};
 use crate::probes::kit::rdma::traffic;
-
-/// The size of the pilot: a trial write that shows roughly how fast the path is.
-const PILOT_BYTES: usize = 64 << 10;
+use crate::probes::kit::rdma::writes::WriteEnd;
+use crate::probes::kit::threads::move_thread_near;
 
 /// Serves one port after another, until it is killed.
 pub(super) fn serve(
@@ -23,7 +20,7 @@ pub(super) fn serve(
     loop {
         let port: RdmaPort = coordinator.next_order()?;
         if let Some(place) = &port.pci {
-            pci::move_thread_near(&settings.path.sysfs, &place.address);
+            move_thread_near(&settings.path.sysfs, &place.address);
         }
         let mut end = WriteEnd::open(settings, &port, size + PILOT_BYTES).ok();
         coordinator.answer(&end.as_ref().map(WriteEnd::offer))?;

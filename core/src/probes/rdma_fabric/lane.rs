@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::datagram::{self, Arrival, Datagram, Kind, SMALL_BYTES};
-use super::marking::with_new_flow;
 use super::orders::Partner;
 use crate::model::units::median;
 use crate::model::{BySize, Mailbox, Tally};
+use crate::probes::kit::rdma::marking::with_new_flow;
 use crate::sys::verbs::Marking;
 use crate::sys::verbs::datagrams::{DatagramQueue, Destination};
 

@@ -9,14 +9,10 @@ mod bandwidth;
 mod datagram;
 #[cfg(feature = "rdma")]
 mod lane;
-#[cfg(feature = "rdma")]
-mod marking;
 mod metrics;
 pub(crate) mod orders;
 #[cfg(feature = "rdma")]
 mod trickle;
-#[cfg(feature = "rdma")]
-pub(in crate::probes) mod writes;
 
 use self::orders::{Coordinator, Part};
 use super::kit::context::WorkerContext;

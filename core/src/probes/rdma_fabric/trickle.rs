@@ -4,14 +4,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::lane::{Lane, RECEIVES};
-use super::marking;
 use super::orders::{Coordinator, Partner, Role};
 use crate::hardware::{netdev, rdma};
 use crate::model::settings::Settings;
 use crate::model::{Mailbox, OpenPort, ProbeError, RdmaPort, Reason, Tally, interface_counter};
-use crate::probes::kit::rdma::route;
+use crate::probes::kit::ports::{is_ours, require_usable};
 use crate::probes::kit::rdma::traffic::TrafficWatch;
-use crate::probes::rdma_loopback::{is_ours, require_usable};
+use crate::probes::kit::rdma::{marking, route};
 use crate::sys::verbs::datagrams::DatagramQueue;
 
 /// Datagrams go out in a small batch each time, so that the process mostly sleeps.

@@ -13,12 +13,13 @@ use crate::model::{
     TargetReport,
 };
 use crate::probes::kit::context::WorkerContext;
-use crate::probes::kit::rdma::timing::{self, Load, MAX_SMALL_WRITES, SMALL_BYTES, Writer};
+use crate::probes::kit::rdma::timing::{
+    self, Load, MAX_SMALL_WRITES, PILOT_BYTES, SMALL_BYTES, Writer,
+};
 use crate::probes::kit::rdma::traffic::{self, COUNTERS_SETTLE};
 use crate::probes::kit::sweep::{Step, Timing};
+use crate::probes::kit::threads::move_thread_near;
 
-/// The size of the pilot: a trial write that shows roughly how fast the path is.
-const PILOT_BYTES: usize = 64 << 10;
 /// A little over PCIe Gen5 x16. Nothing says that one queue pair fills a faster path, so that gets no floor.
 const FASTEST_PROVEN_RATE: f64 = 64e9;
 
@@ -144,7 +145,7 @@ pub(super) fn move_near(settings: &Settings, port: &RdmaPort) -> Numa {
     let Some(place) = &port.pci else {
         return Numa::Local;
     };
-    if pci::move_thread_near(&settings.path.sysfs, &place.address) {
+    if move_thread_near(&settings.path.sysfs, &place.address) {
         Numa::Local
     } else {
         Numa::Remote
@@ -190,7 +191,7 @@ pub(super) fn link_rate(settings: &Settings, path: &PortPath, numa: Numa) -> Opt
     }
     let sysfs = &settings.path.sysfs;
     let gpu = match &path.gpu {
-        Some(gpu) => Some(pci_device(sysfs, &gpu.address)?),
+        Some(gpu) => Some(pci::device_at(sysfs, &gpu.address)?),
         None => None,
     };
     let from_rate = port_link_rate(sysfs, &path.from, gpu.as_ref())?;
@@ -207,7 +208,7 @@ fn port_link_rate(sysfs: &Path, port: &RdmaPort, gpu: Option<&PciDevice>) -> Opt
     {
         port_rate = port_rate.min(member_rate);
     }
-    let adapter = pci_device(sysfs, &port.pci.as_ref()?.address)?;
+    let adapter = pci::device_at(sysfs, &port.pci.as_ref()?.address)?;
     let pcie_rate = match gpu {
         Some(gpu) => peer_rate(&adapter, gpu)?,
         None => LinkState::slowest_rate(&adapter.links())?,
@@ -226,8 +227,4 @@ fn peer_rate(adapter: &PciDevice, gpu: &PciDevice) -> Option<f64> {
     // An idle GPU's own link is asleep.
     let gpu_rate = gpu.links().first()?.capability.bytes_per_second();
     Some(LinkState::slowest_rate(&links)?.min(gpu_rate))
-}
-
-fn pci_device(sysfs: &Path, address: &str) -> Option<PciDevice> {
-    pci::describe(sysfs, &pci::directory(sysfs, address))
 }

@@ -18,13 +18,14 @@ pub(in crate::probes) use self::measure::{measure, sweep};
 pub(in crate::probes) use self::not_built::{measure, serve_rail, sweep};
 #[cfg(feature = "rdma")]
 pub(in crate::probes) use self::rail::serve_rail;
+use super::kit::ports::{is_ours, require_usable};
 use super::spec::{Active, DataPath, Exports, ProbeSpec, Scope, Source, TargetSeries, Transfer};
 use crate::baseline::LinkFloor;
 use crate::model::settings::{Settings, parse_port_pair};
 use crate::model::units::MIB;
 use crate::model::{
-    AdapterKind, Depth, Gpu, Hardware, Measure, PlannedTarget, PortName, PortPath, Probe,
-    ProbeError, RdmaPort, Reason, Survey, Target,
+    Depth, Gpu, Hardware, Measure, PlannedTarget, PortName, PortPath, Probe, ProbeError, RdmaPort,
+    Reason, Survey, Target,
 };
 
 pub(super) static SPEC: ProbeSpec = ProbeSpec {
@@ -119,33 +120,6 @@ fn hardware(from: &RdmaPort, to: &RdmaPort, gpu: Option<&Gpu>) -> Hardware {
         gpu: gpu.cloned(),
         beside_job: None,
     }))
-}
-
-/// A virtual function belongs to whichever pod has it, unless it is set aside for us.
-pub(super) fn is_ours(port: &RdmaPort, settings: &Settings) -> bool {
-    port.kind != AdapterKind::VirtualFunction || settings.rdma.reserves(&port.device, port.port)
-}
-
-pub(super) fn require_usable(port: &RdmaPort) -> Result<(), ProbeError> {
-    if port.lacks_reliable_connections {
-        let detail = format!("{} is an EFA or iWARP adapter", port.device);
-        return Err(Reason::NoReliableConnections.because(detail));
-    }
-    let Some(is_active) = port.is_active() else {
-        let detail = format!("cannot read the state of {}", port.target());
-        return Err(Reason::VendorError.because(detail));
-    };
-    if !is_active {
-        return Err(Reason::PortInactive.because(port.describe_state()));
-    }
-    if port.is_switchdev_uplink {
-        let detail = format!(
-            "{} is in switchdev mode; name one of its virtual functions in rdma.reserved",
-            port.device
-        );
-        return Err(Reason::NotAddressable.because(detail));
-    }
-    Ok(())
 }
 
 /// A port, and the GPU whose memory it is tested with.

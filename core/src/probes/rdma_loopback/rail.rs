@@ -9,8 +9,8 @@ use crate::probes::kit::context::WorkerContext;
 use crate::probes::kit::rail::{RailAnswer, RailRequest};
 use crate::probes::kit::rdma::timing::{self, Writer};
 use crate::probes::kit::rdma::traffic;
+use crate::probes::kit::rdma::writes::WriteEnd;
 use crate::probes::kit::sweep::{Caller, Task};
-use crate::probes::rdma_fabric::writes::WriteEnd;
 
 /// Is one end of a rail, on the task's port, until a request fails or the worker is killed.
 pub(in crate::probes) fn serve_rail(

@@ -30,7 +30,7 @@ pub(super) fn run_watched<T>(
         let _end_threads = RaiseOnDrop(&interrupt);
         let spawned = sources.iter().try_for_each(|source| {
             thread::Builder::new()
-                .name("linkpulse-look".to_owned())
+                .name("linkpulse-yield".to_owned())
                 .spawn_scoped(scope, || source.poll(tracker, &interrupt, &may_go_on))?;
             Ok(())
         });

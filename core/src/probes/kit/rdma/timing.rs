@@ -9,6 +9,8 @@ use crate::probes::kit::rail::WriteTiming;
 use crate::probes::kit::sweep::Step;
 use crate::sys::verbs::{DEPTH, MAX_CHAIN};
 
+/// The size of the pilot: a trial write that shows roughly how fast the path is.
+pub(in crate::probes) const PILOT_BYTES: usize = 64 << 10;
 /// With the queue's draining, host, GPU and pair together stay under 100 ms a port.
 const BANDWIDTH_SECONDS: f64 = 0.012;
 const LATENCY_SECONDS: f64 = 0.002;

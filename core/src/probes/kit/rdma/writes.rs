@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use super::marking;
+use super::timing::Writer;
+use super::{marking, route};
 use crate::hardware::rdma;
 use crate::model::settings::Settings;
 use crate::model::{ProbeError, RdmaPort, Reason, RemoteBuffer, WriteOffer};
 use crate::probes::kit::pattern::{Mismatches, POISON, Pattern};
-use crate::probes::kit::rdma::route;
-use crate::probes::kit::rdma::timing::Writer;
 use crate::sys::memory::SharedMemory;
 use crate::sys::verbs::{Endpoint, Region};
 

@@ -1,6 +1,6 @@
 //! Marks our packets as the jobs' are, so that they take the same queues through the switches.
 
-use crate::hardware::inventory;
+use crate::hardware::nccl_settings;
 use crate::model::Vendor;
 use crate::model::settings::Settings;
 use crate::sys::verbs::Marking;
@@ -8,10 +8,10 @@ use crate::sys::verbs::Marking;
 const FLOW_LABEL_BITS: u32 = 20;
 
 /// With a new flow label each time. On RoCE that picks the UDP port, and so one of the fabric's paths.
-pub(super) fn of_jobs(settings: &Settings) -> Marking {
+pub(in crate::probes) fn of_jobs(settings: &Settings) -> Marking {
     let own = &settings.probes.rdma_fabric;
-    let mut nccl = inventory::nccl_settings(Vendor::Amd);
-    nccl.extend(inventory::nccl_settings(Vendor::Nvidia));
+    let mut nccl = nccl_settings::read(Vendor::Amd);
+    nccl.extend(nccl_settings::read(Vendor::Nvidia));
     let of_nccl = |name: &str| parse_as_nccl(nccl.get(name)?);
     with_new_flow(Marking {
         traffic_class: own.traffic_class.or(of_nccl("NCCL_IB_TC")).unwrap_or(0),
@@ -30,7 +30,7 @@ fn parse_as_nccl(text: &str) -> Option<u8> {
     }
 }
 
-pub(super) fn with_new_flow(marking: Marking) -> Marking {
+pub(in crate::probes) fn with_new_flow(marking: Marking) -> Marking {
     Marking {
         flow_label: fastrand::u32(1..1 << FLOW_LABEL_BITS),
         ..marking
