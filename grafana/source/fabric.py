@@ -25,7 +25,7 @@ def with_switch(expression: str) -> str:
 def findings(level: str) -> str:
     """A finding about an adapter has no port, and so no switch."""
     held = f'{FINDINGS}{{{CLUSTER}, {CAUSES}, level="{level}"}}'
-    found = f'label_replace({held}, "target", "$1", "device", "(.*)")'
+    found = queries.copy_label(held, "device", "target")
     return f"{with_switch(found)} or on (cluster, instance, cause, device) {found}"
 
 

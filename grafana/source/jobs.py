@@ -41,7 +41,7 @@ def by_node(aggregation: str, expression: str, *labels: str) -> str:
 
 
 def legend(*labels: str) -> str:
-    return " ".join(f"{{{{{label}}}}}" for label in ["node", *labels])
+    return panels.legend_of("node", *labels)
 
 
 def node_graph(title: str, unit: str, aggregation: str, expression: str, *labels: str) -> timeseries.Panel:
@@ -98,7 +98,7 @@ def build() -> Dashboard:
     findings.data_links([panels.link_to_node()])
     drift = node_timeline("Drift", f"linkpulse_topology_drift{{{HERE}}}", WARNING_COLOUR, "kind", "part")
     nvlinks = node_graph("NVLinks up", COUNT, "sum", f'linkpulse_gpu_nvlinks{{{HERE}, state="up"}}')
-    active_ports = f"linkpulse_rdma_port_rate_bytes_per_second{{{HERE}}} and linkpulse_rdma_port_state{{{HERE}}} == 4"
+    active_ports = f"linkpulse_rdma_port_rate_bytes_per_second{{{HERE}}} and linkpulse_rdma_port_state{{{HERE}}} >= 4"
     port_rates = node_graph("Rate of the active ports", "bps", "sum", f"8 * {active_ports}")
     events = node_graph(
         "Kernel events since boot", COUNT, "sum", f"linkpulse_kernel_events_total{{{HERE}}}", "source", "code"

@@ -201,7 +201,7 @@ def rates(title: str, unit: str, counter: str, by: list[str], only_rising: bool 
     if "part" in by:
         rate = queries.with_gpu_names(rate, "device")
     expression = f"sum by ({', '.join(by)}) ({rate})"
-    legend = " ".join(f"{{{{{label}}}}}" for label in by)
+    legend = legend_of(*by)
     return graph(title, unit, {legend: f"{expression} > 0" if only_rising else expression}).no_value("None")
 
 
@@ -293,9 +293,13 @@ def named_timeline(title: str, expression: str, legend: str, names: Names) -> st
     )
 
 
+def legend_of(*labels: str) -> str:
+    return " ".join(f"{{{{{label}}}}}" for label in labels)
+
+
 def past_findings(title: str, expression: str, *labels: str) -> statetimeline.Panel:
     """A timeline of `queries.past_findings`, with a row for each level and each value of `labels`."""
-    legend = " ".join(f"{{{{{label}}}}}" for label in labels)
+    legend = legend_of(*labels)
     panel = named_timeline(title, f"max by (_order, {', '.join(labels)}) ({expression})", legend, LEVELS)
     return panel.interval(MIN_STEP).description("Faults are red and come first. Warnings are orange.")
 

@@ -14,6 +14,7 @@ STATES: panels.Names = {
     2: ("initialising", "orange"),
     3: ("armed", "orange"),
     4: ("active", "green"),
+    5: ("active", "green"),
 }
 CAUSES = ".*(adapter|cable).*|port_.*|(switch|path)_trouble|gid_moved|gpudirect_lost|loopback_never_worked"
 # The alerts about ports also have these causes, which no finding has.

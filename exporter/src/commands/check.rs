@@ -5,9 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use linkpulse_core::{
-    Check, Control, Outcome, ProbeStatus, Reading, Reference, Snapshot, Verdict, Workers,
-};
+use linkpulse_core::{Check, Control, ProbeStatus, Reading, Reference, Snapshot, Verdict, Workers};
 
 use crate::config::Config;
 use crate::render::{self, GpuNames};
@@ -49,11 +47,7 @@ fn progress(snapshot: &Snapshot, confirm_interval: Duration, until_timeout: Dura
             doubts.push(describe(probe, reading, &gpus));
             longest = longest.max(time_to_confirm(reading, confirm_interval));
         }
-        let failed = probe
-            .targets
-            .iter()
-            .filter(|target| target.outcome == Outcome::Failed);
-        for target in failed.filter(|target| !target.failing && !target.wrong_data) {
+        for target in render::unreported_failures(probe) {
             doubts.push(format!(
                 "  {} failed on {}: {}",
                 probe.probe,

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use linkpulse_core::history::{History, HourlyReading};
 use linkpulse_core::{Control, Timestamp};
 
-use super::output::{print, print_json, warn};
+use super::output::{print, print_json, warn, warn_of_unused_state_dir};
 use crate::cli::{self, Series};
 use crate::config::Config;
 use crate::render::history::{EVENTS_HEADER, event_row, readings_by_hour, readings_overview};
@@ -22,10 +22,7 @@ pub fn run(config: Config, arguments: &cli::History) -> anyhow::Result<ExitCode>
     if history == History::default()
         && let Some(directory) = control.unused_state_dir()
     {
-        warn(&format!(
-            "no exporter has run on {}; is that the right user and --state.dir?",
-            directory.display()
-        ));
+        warn_of_unused_state_dir(directory);
     }
     if history.unreadable_lines > 0 {
         warn(&format!(

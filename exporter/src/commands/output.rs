@@ -1,6 +1,7 @@
 //! Writes a command's results to standard output, and its warnings to standard error.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -31,4 +32,11 @@ pub fn ignore_broken_pipe(written: io::Result<()>) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
+}
+
+pub fn warn_of_unused_state_dir(directory: &Path) {
+    warn(&format!(
+        "no exporter has run on {}; is that the right user and --state.dir?",
+        directory.display()
+    ));
 }

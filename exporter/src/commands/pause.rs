@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use linkpulse_core::{Control, Pause};
 
-use super::output::{print, warn};
+use super::output::{print, warn, warn_of_unused_state_dir};
 use crate::cli::{self, Lifetime};
 use crate::config::Config;
 
@@ -12,10 +12,7 @@ pub fn pause(config: Config, arguments: &cli::Pause) -> anyhow::Result<ExitCode>
     let pause = requested_pause(arguments);
     let control = Control::new(config.core)?;
     if let Some(directory) = control.unused_state_dir() {
-        warn(&format!(
-            "no exporter has run on {}; is that the right user and --state.dir?",
-            directory.display()
-        ));
+        warn_of_unused_state_dir(directory);
     }
     let (absent, gpus) = control.absent_gpus(&pause);
     if !absent.is_empty() {

@@ -181,7 +181,7 @@ impl Prometheus<'_> {
         .await?;
         let port = "cluster, instance, device, port";
         let rates = format!(
-            "max by ({port}) ({}) and on ({port}) {} == {PORT_ACTIVE} unless on ({port}) {}",
+            "max by ({port}) ({}) and on ({port}) {} >= {PORT_ACTIVE} unless on ({port}) {}",
             self.select("linkpulse_rdma_port_rate_bytes_per_second", ""),
             self.select("linkpulse_rdma_port_state", ""),
             self.select("linkpulse_rdma_port_info", r#"kind="virtual_function""#),

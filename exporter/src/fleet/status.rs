@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Finding, Node, Parts, Reading};
 
 const SAMPLES_COMPARED: usize = 3;
-/// The state of a port that can carry traffic.
+/// From this state on a port can carry traffic. The only later one is "active, deferring errors".
 pub(super) const PORT_ACTIVE: u8 = 4;
 
 #[derive(Deserialize)]
@@ -130,7 +130,7 @@ impl StatusJson {
             .rdma_ports
             .iter()
             .filter(|port| port.kind != "virtual_function");
-        let active = cabled.filter(|port| port.state == Some(PORT_ACTIVE));
+        let active = cabled.filter(|port| port.state >= Some(PORT_ACTIVE));
         let rates = active.map(|port| {
             (
                 format!("{}:{}", port.device, port.port),

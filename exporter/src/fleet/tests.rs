@@ -151,3 +151,17 @@ fn a_driver_is_odd_only_beside_a_majority() {
     assert_eq!(with_new_driver(1), ["n0 software_differs node"]);
     assert!(with_new_driver(2).is_empty());
 }
+
+#[test]
+fn a_port_that_defers_errors_is_active() {
+    let port = |number: u8, state: u8| serde_json::json!({"device": "mlx5_0", "port": number, "state": state});
+    let status = serde_json::json!({
+        "status": "healthy",
+        "probes": [{"probe": "rdma_ports", "reason": "measured", "fresh": true, "readings": []}],
+        "findings": [],
+        "rdma_ports": [port(1, 3), port(2, 4), port(3, 5)],
+    });
+    let status: status::StatusJson = serde_json::from_value(status).unwrap();
+    let ports = status.into_node("gpu-1".to_owned()).parts.ports.unwrap();
+    assert_eq!(Vec::from_iter(ports.keys()), ["mlx5_0:2", "mlx5_0:3"]);
+}

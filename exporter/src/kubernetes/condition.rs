@@ -56,7 +56,7 @@ impl Condition {
             _ => Self {
                 status: UNKNOWN,
                 reason: "NotMeasured".to_owned(),
-                message: "No problem is known, and a probe has no fresh result.".to_owned(),
+                message: "No problem is known, and the node is not shown to be healthy.".to_owned(),
             },
         }
     }

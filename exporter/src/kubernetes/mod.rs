@@ -1,4 +1,4 @@
-//! What the exporter knows of Kubernetes. The library knows nothing of it.
+//! What the exporter knows of Kubernetes.
 
 mod condition;
 mod event;

@@ -48,18 +48,15 @@ pub fn render(node: &str, snapshot: &Snapshot, events: &[Event]) -> String {
 }
 
 fn headline(node: &str, snapshot: &Snapshot) -> Markup {
-    let stale = render::stale_probes(snapshot);
     html! {
         header {
             h1 { span #verdict class=(snapshot.status) { (snapshot.status) } " " (node) }
             @if let Some(node) = &snapshot.node {
                 p.quiet { (node.hardware_class) @if !node.driver_version.is_empty() { ", driver " (node.driver_version) } }
             }
-            @if snapshot.status == Status::Unknown && !stale.is_empty() { p { "No fresh result from " (stale.join(", ")) "." } }
+            @if snapshot.status == Status::Unknown { p { "Why it is unknown: " (render::why_unknown(snapshot)) "." } }
             @for pause in &snapshot.pauses { p { (render::pause(pause)) } }
-            @if let Some(why) = &snapshot.stale_driver { p { "The driver cannot be reached any more: " (why) } }
-            @if let Some(error) = &snapshot.storage.error { p { "Baselines are not stored: " (error) } }
-            @if snapshot.storage.damaged_files > 0 { p { "A damaged state file was set aside." } }
+            @for trouble in render::own_troubles(snapshot) { p { (trouble) } }
         }
     }
 }

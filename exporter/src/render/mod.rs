@@ -20,8 +20,8 @@ pub use jobs::{collective_cells, job_standing, jobs, main_collectives, rank_cell
 pub use layout::{one_line, sanitize, table, table_with_numbers, terminal_width, wrap};
 pub use screen::{Screen, Tone};
 pub use snapshot::{
-    finding_subject, full_snapshot, is_low, pause, short_snapshot, stale_probes, under_jobs,
-    verdict, verdict_line,
+    finding_subject, full_snapshot, is_low, own_troubles, pause, short_snapshot, under_jobs,
+    unreported_failures, verdict, verdict_line, why_unknown,
 };
 pub use topology::{differences, topology};
-pub use values::{age, count_of, gigabits, or_dash, percent, span};
+pub use values::{age, count_of, format_rate, gigabits, or_dash, percent, span};

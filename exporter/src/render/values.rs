@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use linkpulse_core::Timestamp;
+use linkpulse_core::{Timestamp, Unit};
 
 const MINUTE: u64 = 60;
 const HOUR: u64 = 60 * MINUTE;
@@ -47,4 +47,8 @@ pub fn span(duration: Duration) -> String {
     } else {
         format!("{}d", seconds / DAY)
     }
+}
+
+pub fn format_rate(bytes_per_second: f64) -> String {
+    Unit::BytesPerSecond.format(bytes_per_second)
 }

@@ -1,4 +1,4 @@
-//! What the exporter knows of Slurm. The library knows nothing of it.
+//! What the exporter knows of Slurm.
 
 mod controller;
 mod drain;

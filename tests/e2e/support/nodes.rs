@@ -2,7 +2,7 @@
 
 use super::{Effect, Node, Scenario, wait_for};
 
-/// The name of every probe.
+/// The probes that a node runs by itself, without peers, jobs or imports.
 pub const PROBES: [&str; 11] = [
     "allreduce",
     "pcie",

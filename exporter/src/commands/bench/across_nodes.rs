@@ -1,7 +1,9 @@
 //! The lines that only a benchmark across nodes has: rounds, verdict and each node's findings.
 
+use linkpulse_core::Status;
 use linkpulse_core::bench::{FindingSource, GroupResult, IsolationRound, Report, Stage};
-use linkpulse_core::{Status, Unit};
+
+use crate::render::{count_of, format_rate};
 
 /// A round's line names so many of its bad groups. The JSON has all.
 const MAX_GROUPS: usize = 4;
@@ -15,15 +17,15 @@ pub fn round(round: &IsolationRound) -> String {
         _ => "good nodes together",
     };
     let count = round.groups.len();
-    let noun = if count == 1 { "group" } else { "groups" };
-    let mut line = format!("Round {}, {what}: {count} {noun}", round.number);
+    let groups = count_of(count, "group");
+    let mut line = format!("Round {}, {what}: {groups}", round.number);
 
     let rates = round.groups.iter();
     let rates = rates.filter_map(|group| group.bus_bandwidth_bytes_per_second);
     if let Some(slowest) = rates.clone().reduce(f64::min) {
-        line += &format!(" at {}", show(slowest));
+        line += &format!(" at {}", format_rate(slowest));
         if count > 1 {
-            line += &format!(" to {}", show(rates.fold(0.0, f64::max)));
+            line += &format!(" to {}", format_rate(rates.fold(0.0, f64::max)));
         }
     }
     line += &list("slow", round, |group| group.is_slow);
@@ -95,8 +97,4 @@ fn own_findings(report: &Report) -> Vec<String> {
         ));
     }
     lines
-}
-
-fn show(bytes_per_second: f64) -> String {
-    Unit::BytesPerSecond.format(bytes_per_second)
 }

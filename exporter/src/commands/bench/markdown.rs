@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use linkpulse_core::Status;
 use linkpulse_core::bench::{Collective, Report, Request, Transfer};
 use linkpulse_core::hardware::{ExpectedPath, Topology};
 use linkpulse_core::import::Run;
-use linkpulse_core::{Status, Unit};
 
 use super::across_nodes;
 use super::system::System;
 use super::table::{self, Facts};
 use crate::commands::bandwidth;
 use crate::render::markdown::{self, bullets, escape};
-use crate::render::{GpuNames, finding_subject};
+use crate::render::{GpuNames, finding_subject, format_rate};
 
 pub fn report(request: &Request, report: &Report, system: &System, status: Status) -> String {
     let mut parts = vec![
@@ -136,20 +136,28 @@ fn best_result(request: &Request, report: &Report, run: &Run, system: &System) -
     let is_across_nodes = run.nodes.is_some_and(|nodes| nodes > 1);
 
     let comparison = if let Some(rate) = link_rate(report, run) {
-        format!("{:.0}% of the link's {}", 100.0 * best / rate, show(rate))
+        format!(
+            "{:.0}% of the link's {}",
+            100.0 * best / rate,
+            format_rate(rate)
+        )
     } else if let Some(expected) = expected_path(request, report, run, system)
         && let Some(most) = expected.most_bytes_per_second
     {
-        format!("where {} gives at most {}", expected.path, show(most))
+        format!(
+            "where {} gives at most {}",
+            expected.path,
+            format_rate(most)
+        )
     } else if is_across_nodes && ports_rate > 0.0 {
         format!(
             "where this node's active ports carry {} together",
-            show(ports_rate)
+            format_rate(ports_rate)
         )
     } else {
         "and no one link's rate says what this path should give".to_owned()
     };
-    format!("The best is {}, {comparison}.", show(best))
+    format!("The best is {}, {comparison}.", format_rate(best))
 }
 
 fn link_rate(report: &Report, run: &Run) -> Option<f64> {
@@ -188,10 +196,6 @@ fn active_ports_rate(topology: &Topology) -> f64 {
         .filter(|port| port.is_active == Some(true))
         .filter_map(|port| port.rate_bytes_per_second)
         .sum()
-}
-
-fn show(bytes_per_second: f64) -> String {
-    Unit::BytesPerSecond.format(bytes_per_second)
 }
 
 fn facts_table(facts: Facts) -> String {

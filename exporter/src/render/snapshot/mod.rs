@@ -6,7 +6,8 @@ mod summary;
 mod tables;
 
 use linkpulse_core::{
-    Cause, Finding, Level, Outcome, Pause, Probe, ProbeStatus, Reading, Snapshot, Status, Verdict,
+    Cause, Finding, Level, Outcome, Pause, Probe, ProbeStatus, Reading, Snapshot, Status,
+    TargetStatus, Verdict,
 };
 
 pub use self::tables::verdict;
@@ -132,7 +133,7 @@ pub fn level_tone(level: Level) -> Tone {
 }
 
 /// The names of the probes that have no fresh result.
-pub fn stale_probes(snapshot: &Snapshot) -> Vec<&str> {
+fn stale_probes(snapshot: &Snapshot) -> Vec<&str> {
     let stale = snapshot.probes.iter().filter(|probe| !probe.fresh);
     stale.map(ProbeStatus::probe_code).collect()
 }
@@ -152,7 +153,7 @@ fn headline(snapshot: &Snapshot) -> String {
     }
 }
 
-fn why_unknown(snapshot: &Snapshot) -> String {
+pub fn why_unknown(snapshot: &Snapshot) -> String {
     let stale = stale_probes(snapshot);
     let has_finding = |causes: &[Cause]| {
         snapshot
@@ -228,15 +229,17 @@ fn is_learning(reading: &Reading) -> bool {
         && (reading.progress > 0 || reading.sibling_ratio.is_none())
 }
 
-/// The failed runs that no finding tells of yet.
+/// The targets whose last run failed, and that no finding tells of yet.
+pub fn unreported_failures(probe: &ProbeStatus) -> impl Iterator<Item = &TargetStatus> {
+    let targets = probe.targets.iter();
+    let failed = targets.filter(|target| target.outcome == Outcome::Failed);
+    failed.filter(|target| !target.failing && !target.wrong_data)
+}
+
 fn failures(snapshot: &Snapshot, gpus: &GpuNames) -> Vec<(Tone, String)> {
     let mut lines = Vec::new();
     for probe in &snapshot.probes {
-        let failed = probe
-            .targets
-            .iter()
-            .filter(|target| target.outcome == Outcome::Failed);
-        for target in failed.filter(|target| !target.failing && !target.wrong_data) {
+        for target in unreported_failures(probe) {
             let place = gpus.describe(&target.target);
             let line = format!(
                 "{} failed on {place} ({}): {}",
@@ -257,7 +260,8 @@ fn not_judged(snapshot: &Snapshot) -> Option<String> {
     (learning > 0).then(|| format!("Not judged yet: {readings} without a baseline. Until then, only a gross fault would show."))
 }
 
-fn own_troubles(snapshot: &Snapshot) -> Vec<String> {
+/// What is wrong with linkpulse itself.
+pub fn own_troubles(snapshot: &Snapshot) -> Vec<String> {
     let mut troubles = Vec::new();
     if let Some(why) = &snapshot.stale_driver {
         troubles.push(format!("The driver cannot be reached any more: {why}"));
