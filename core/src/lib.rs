@@ -95,7 +95,7 @@ pub use monitor::{Liveness, Monitor, RecentEvents};
 pub use prometheus;
 pub use state::{BaselineEntry, Reference, Selection};
 #[doc(hidden)]
-pub use sys::process::keep_heap_small;
+pub use sys::process::{keep_heap_small, trim_heap};
 #[doc(hidden)]
 pub use sys::shortage::descriptors_for_clients;
 pub use worker::{Scheduler, Workers, init};

@@ -47,6 +47,11 @@ fn format_labels(labels: Labels) -> String {
 }
 
 fn push_escaped(text: &mut String, raw: &str, escaped: &[char]) {
+    // Nearly all text needs no escape, and is copied at once.
+    if !raw.bytes().any(|byte| matches!(byte, b'\\' | b'\n' | b'"')) {
+        text.push_str(raw);
+        return;
+    }
     for character in raw.chars() {
         if escaped.contains(&character) {
             text.extend(character.escape_default());

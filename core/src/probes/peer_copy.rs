@@ -120,7 +120,7 @@ impl OpenGpu {
         let staging = Staging::new(&device, words)?;
         let pattern = Pattern::random();
         let source = device.allocate(words)?;
-        staging.write(&device, source, |position| pattern.word(position))?;
+        staging.write(&device, source, pattern.words())?;
         Ok(Self {
             info: context.describe(gpu),
             destination: device.allocate(words)?,
@@ -150,9 +150,7 @@ impl OpenGpu {
         let pattern = other.pattern;
         let copied = self.destination.part(0, words);
         self.staging
-            .verify(&self.device, self.info.device(), copied, |position| {
-                pattern.word(position)
-            })
+            .verify(&self.device, self.info.device(), copied, pattern.words())
     }
 }
 

@@ -18,20 +18,3 @@ pub(crate) fn run_on(cpus: &[usize]) -> bool {
     }
     rustix::thread::sched_setaffinity(None, &set).is_ok()
 }
-
-/// Runs `work`, which is inlined here, with the widest vector instructions that the CPU has.
-///
-/// The x86-64 baseline has no vector multiply of 32-bit integers, the main step in checking test data.
-#[inline(always)]
-pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: the CPU has just said that it has AVX2.
-        return unsafe { with_avx2(work) };
-    }
-    work()
-}

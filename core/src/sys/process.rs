@@ -123,6 +123,15 @@ pub fn keep_heap_small() {
     }
 }
 
+/// Gives the kernel the free pages inside the heap. By itself, glibc returns only those at its end.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes the allocator's lock, and touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The bytes of host memory that a child has in use.
 pub(crate) fn resident_bytes(pid: Pid) -> Option<u64> {
     let pages: StatM = proc::read(format!("/proc/{}/statm", pid.as_raw_nonzero()))?;

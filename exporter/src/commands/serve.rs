@@ -13,6 +13,7 @@ use crate::{host, http, log_queue, runtime};
 /// `EX_TEMPFAIL`, so that even a supervisor that restarts only on failure restarts the exporter.
 const RESTART_WANTED: u8 = 75;
 const DRIVER_POLL_PERIOD: Duration = Duration::from_secs(1);
+const HEAP_TRIM_PERIOD: Duration = Duration::from_secs(10);
 
 pub fn run(config: Config, workers: Workers) -> anyhow::Result<ExitCode> {
     linkpulse_core::keep_heap_small();
@@ -44,6 +45,7 @@ pub fn run(config: Config, workers: Workers) -> anyhow::Result<ExitCode> {
     );
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
 
+    runtime.spawn(trim_heap_regularly());
     let code = runtime.block_on(async {
         tokio::select! {
             served = http::serve(listener, routes, access) => served.map(|()| ExitCode::SUCCESS),
@@ -65,6 +67,13 @@ fn report_condition(node: &str, collector: Collector) -> anyhow::Result<http::Co
 #[cfg(not(feature = "kubernetes"))]
 fn report_condition(_: &str, _: Collector) -> anyhow::Result<http::ConditionHealth> {
     anyhow::bail!("node.condition needs a build with the kubernetes feature")
+}
+
+async fn trim_heap_regularly() {
+    loop {
+        tokio::time::sleep(HEAP_TRIM_PERIOD).await;
+        linkpulse_core::trim_heap();
+    }
 }
 
 /// A container gets the driver's libraries and devices only when it starts, so a new driver calls for a restart.

@@ -9,6 +9,7 @@ pub(super) mod ports;
 pub(crate) mod rail;
 #[cfg(feature = "rdma")]
 pub(super) mod rdma;
+pub(super) mod sequence;
 pub(super) mod staging;
 pub(crate) mod sweep;
 pub(super) mod threads;

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::sequence::{Sequence, Terms};
 use crate::model::{ProbeError, Reason};
-use crate::sys::cpu;
 
 /// Written to a destination before the timed transfer. As a float it is a NaN, which no sum gives.
 pub(in crate::probes) const POISON: u32 = 0xffff_dead;
+/// So many words are compared at once. The right ones stay in the CPU's first cache.
+const BLOCK_WORDS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(in crate::probes) struct Pattern {
@@ -29,22 +31,18 @@ impl Pattern {
         }
     }
 
-    /// The word at a position. This is a bijection, so no misplaced word of a buffer under 16 GiB
-    /// looks right.
-    #[inline(always)]
-    pub fn word(self, position: u32) -> u32 {
-        let spread = position.wrapping_mul(0x9e37_79b1).wrapping_add(self.seed);
-        spread ^ (spread >> 15)
+    pub fn words(self) -> Sequence {
+        Sequence::Words { seed: self.seed }
     }
 
     pub fn fill(self, words: &mut [u32]) {
-        fill(words, 0, |position| self.word(position));
+        self.words().fill(words, 0);
     }
 
     /// Fails unless `words` hold this pattern. `place` says where they are, for the message.
     pub fn verify(self, words: &[u32], place: &str) -> Result<(), ProbeError> {
         let mut mismatches = Mismatches::default();
-        mismatches.compare(words, 0, |position| self.word(position));
+        mismatches.compare(words, 0, self.words());
         mismatches.into_result(place)
     }
 }
@@ -80,55 +78,28 @@ impl Summands {
         1 + rank % ((1 << Self::WEIGHT_BITS) - 1)
     }
 
-    /// The bits of the float `commons × common + steps × step` at a position.
-    #[inline(always)]
-    fn combine(self, position: u32, commons: u32, steps: u32) -> u32 {
-        let word = self.pattern.word(position);
-        let common = word >> (32 - self.common_bits);
-        let step = 1 | word & ((1 << (self.common_bits - Self::WEIGHT_BITS)) - 1);
-        // Signed, because only that conversion is a single vector instruction.
-        ((commons * common + steps * step) as i32 as f32).to_bits()
+    fn floats(self, commons: u32, steps: u32) -> Sequence {
+        let terms = Terms {
+            commons,
+            common_bits: self.common_bits,
+            steps,
+            step_bits: self.common_bits - Self::WEIGHT_BITS,
+        };
+        Sequence::Floats {
+            seed: self.pattern.seed,
+            terms,
+        }
     }
 
-    /// A rank's input, by position.
-    pub fn input(self, rank: u32) -> impl Fn(u32) -> u32 + Copy {
-        let weight = Self::weight(rank);
-        move |position| self.combine(position, 1, weight)
+    /// A rank's input.
+    pub fn input(self, rank: u32) -> Sequence {
+        self.floats(1, Self::weight(rank))
     }
 
-    /// The sum of all ranks' inputs, by position.
-    pub fn sum(self) -> impl Fn(u32) -> u32 + Copy {
-        move |position| self.combine(position, self.ranks, self.total_weight)
+    /// The sum of all ranks' inputs.
+    pub fn sum(self) -> Sequence {
+        self.floats(self.ranks, self.total_weight)
     }
-}
-
-/// Fills `words`, which begin at position `first` of a longer buffer.
-pub(in crate::probes) fn fill(words: &mut [u32], first: usize, value: impl Fn(u32) -> u32) {
-    cpu::vectorised(
-        #[inline(always)]
-        || {
-            let mut position = first as u32;
-            for word in words {
-                *word = value(position);
-                position = position.wrapping_add(1);
-            }
-        },
-    );
-}
-
-/// Whether every word is as expected. The loop has no branch, so that it is vectorised.
-fn is_exact(words: &[u32], first: usize, expected: impl Fn(u32) -> u32) -> bool {
-    cpu::vectorised(
-        #[inline(always)]
-        || {
-            let (mut position, mut wrong_bits) = (first as u32, 0);
-            for word in words {
-                wrong_bits |= word ^ expected(position);
-                position = position.wrapping_add(1);
-            }
-            wrong_bits == 0
-        },
-    )
 }
 
 /// The wrong words seen so far in one buffer.
@@ -147,13 +118,23 @@ struct Mismatch {
 
 impl Mismatches {
     /// Compares `words`, which begin at position `first` of a longer buffer, with `expected`.
-    pub fn compare(&mut self, words: &[u32], first: usize, expected: impl Fn(u32) -> u32 + Copy) {
+    pub fn compare(&mut self, words: &[u32], first: usize, expected: Sequence) {
         self.compared += words.len();
-        if is_exact(words, first, expected) {
-            return;
+        let mut block = [0; BLOCK_WORDS];
+        for (first, found) in (first..)
+            .step_by(BLOCK_WORDS)
+            .zip(words.chunks(BLOCK_WORDS))
+        {
+            let right = &mut block[..found.len()];
+            expected.fill(right, first);
+            if found != right {
+                self.count_wrong(found, first, right);
+            }
         }
-        for (position, &found) in (first..).zip(words) {
-            let expected = expected(position as u32);
+    }
+
+    fn count_wrong(&mut self, found: &[u32], first: usize, right: &[u32]) {
+        for (position, (&found, &expected)) in (first..).zip(found.iter().zip(right)) {
             if found != expected {
                 self.count += 1;
                 self.first.get_or_insert(Mismatch {
@@ -206,31 +187,31 @@ mod tests {
             position: u32,
         ) {
             let summands = Summands::new(Pattern { seed }, ranks);
-            let inputs = || (0..ranks).map(|rank| f32::from_bits(summands.input(rank)(position)));
-            prop_assert_eq!(inputs().sum::<f32>().to_bits(), summands.sum()(position));
-            prop_assert_eq!(inputs().rev().sum::<f32>().to_bits(), summands.sum()(position));
+            let inputs = || (0..ranks).map(|rank| f32::from_bits(summands.input(rank).at(position)));
+            prop_assert_eq!(inputs().sum::<f32>().to_bits(), summands.sum().at(position));
+            prop_assert_eq!(inputs().rev().sum::<f32>().to_bits(), summands.sum().at(position));
         }
 
         #[test]
         fn any_flipped_bit_is_found_and_located(
             seed: u32,
-            position in 0..1000usize,
+            position in 0..3000usize,
             bit in 0..32u32,
         ) {
             let pattern = Pattern { seed };
-            let mut words = [0; 1000];
+            let mut words = [0; 3000];
             pattern.fill(&mut words);
             prop_assert_eq!(pattern.verify(&words, "here"), Ok(()));
             words[position] ^= 1 << bit;
             let detail = pattern.verify(&words, "here").unwrap_err().detail;
-            let expected = format!("1 of 1000 elements wrong here; element {position} was");
+            let expected = format!("1 of 3000 elements wrong here; element {position} was");
             prop_assert!(detail.starts_with(&expected));
         }
 
         #[test]
         fn no_two_ranks_of_a_node_contribute_the_same(seed: u32, position in 0..1u32 << 26) {
             let summands = Summands::new(Pattern { seed }, 16);
-            let inputs: BTreeSet<_> = (0..16).map(|rank| summands.input(rank)(position)).collect();
+            let inputs: BTreeSet<_> = (0..16).map(|rank| summands.input(rank).at(position)).collect();
             prop_assert_eq!(inputs.len(), 16);
         }
     }

@@ -3,7 +3,8 @@
 
 use parking_lot::Mutex;
 
-use super::pattern::{self, Mismatches};
+use super::pattern::Mismatches;
+use super::sequence::Sequence;
 use crate::model::ProbeError;
 use crate::sys::gpu::{Buffer, Device, Pinned};
 
@@ -18,16 +19,16 @@ impl Staging {
         Ok(Self(Mutex::new(pinned)))
     }
 
-    /// Sets each word of `buffer` to the `value` of its position.
+    /// Fills `buffer` with `values`.
     pub fn write(
         &self,
         device: &Device,
         buffer: Buffer,
-        value: impl Fn(u32) -> u32 + Copy,
+        values: Sequence,
     ) -> Result<(), ProbeError> {
         let mut pinned = self.0.lock();
         for first in (0..buffer.words()).step_by(CHUNK_WORDS) {
-            pattern::fill(pinned.words(), first, value);
+            values.fill(pinned.words(), first);
             device.upload(&pinned, buffer.part(first, CHUNK_WORDS), 1)?;
         }
         Ok(())
@@ -39,7 +40,7 @@ impl Staging {
         device: &Device,
         address: &str,
         buffer: Buffer,
-        expected: impl Fn(u32) -> u32 + Copy,
+        expected: Sequence,
     ) -> Result<(), ProbeError> {
         let mut mismatches = Mismatches::default();
         self.compare(device, buffer, 0, expected, &mut mismatches)?;
@@ -52,7 +53,7 @@ impl Staging {
         device: &Device,
         buffer: Buffer,
         offset: usize,
-        expected: impl Fn(u32) -> u32 + Copy,
+        expected: Sequence,
         mismatches: &mut Mismatches,
     ) -> Result<(), ProbeError> {
         let mut pinned = self.0.lock();

@@ -83,7 +83,7 @@ fn serve_steps(
     let destination = element.allocate(words)?;
     let staging = Staging::new(&device, words)?;
     let own_pattern = pattern.of_rank(index);
-    staging.write(&device, source, |position| own_pattern.word(position))?;
+    staging.write(&device, source, own_pattern.words())?;
     let next = (index + 1) % count;
     let previous_pattern = pattern.of_rank((index + count - 1) % count);
 
@@ -99,7 +99,7 @@ fn serve_steps(
         let barrier_seconds = time(&element, &device, BARRIERS, || element.barrier())?;
 
         // It has put to the next element, and verifies what the previous one has put here.
-        let expected = |position| previous_pattern.word(position);
+        let expected = previous_pattern.words();
         staging.verify(&device, &assignment.address, destination, expected)?;
         shortage.check()?;
         let measurement = Measurement {

@@ -205,7 +205,7 @@ impl Connection {
             }
         };
         let pattern = self.pattern;
-        let expected = |position| pattern.word(position);
+        let expected = pattern.words();
         let mut mismatches = Mismatches::default();
         for bytes in written {
             let first = bytes.start / WORD;

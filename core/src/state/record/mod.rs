@@ -198,6 +198,8 @@ impl TargetRecord {
 
     fn make_current(&mut self, track: Track) {
         let measure = track.measure;
+        // A track is large, and most targets have only one or two.
+        self.tracks.reserve_exact(1);
         self.tracks.insert(0, track);
         let mut of_measure = self
             .tracks

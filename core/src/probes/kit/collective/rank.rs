@@ -3,6 +3,7 @@
 use super::LATENCY_WORDS;
 use crate::model::{Gpu, ProbeError};
 use crate::probes::kit::pattern::Mismatches;
+use crate::probes::kit::sequence::Sequence;
 use crate::probes::kit::staging::Staging;
 use crate::sys::gpu::{Buffer, Device, Runtime};
 
@@ -48,16 +49,12 @@ impl Rank {
         })
     }
 
-    pub fn write_input(&self, value: impl Fn(u32) -> u32 + Copy) -> Result<(), ProbeError> {
+    pub fn write_input(&self, value: Sequence) -> Result<(), ProbeError> {
         self.staging.write(&self.device, self.input, value)
     }
 
     /// Fails unless every word of `output` is as `expected`.
-    pub fn verify(
-        &self,
-        output: Buffer,
-        expected: impl Fn(u32) -> u32 + Copy,
-    ) -> Result<(), ProbeError> {
+    pub fn verify(&self, output: Buffer, expected: Sequence) -> Result<(), ProbeError> {
         self.staging
             .verify(&self.device, &self.address, output, expected)
     }
@@ -67,7 +64,7 @@ impl Rank {
         &self,
         output: Buffer,
         first: usize,
-        expected: impl Fn(u32) -> u32 + Copy,
+        expected: Sequence,
         mismatches: &mut Mismatches,
     ) -> Result<(), ProbeError> {
         self.staging

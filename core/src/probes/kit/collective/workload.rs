@@ -34,7 +34,7 @@ impl Workload {
             rank.write_input(self.summands().input(rank.index))
         } else {
             let pattern = self.pattern.of_rank(rank.index);
-            rank.write_input(|position| pattern.word(position))
+            rank.write_input(pattern.words())
         }
     }
 
@@ -64,7 +64,7 @@ impl Workload {
         // The rank's output at `to` should hold the input that rank `source` has at `from`.
         let mut compare_copy = |source: u32, from: Window, to: Window| {
             let pattern = self.pattern.of_rank(source);
-            let expected = |position| pattern.word(position);
+            let expected = pattern.words();
             rank.compare(to.of(rank.output), from.first, expected, mismatches)
         };
         match self.collective {

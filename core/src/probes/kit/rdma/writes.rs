@@ -79,7 +79,7 @@ impl WriteEnd {
             let Some(words) = arrived.get(first..bytes.end / WORD) else {
                 return Err(Reason::PeerLost.because("the peer names bytes outside the buffer"));
             };
-            mismatches.compare(words, first, |position| pattern.word(position));
+            mismatches.compare(words, first, pattern.words());
         }
         mismatches.into_result(place)
     }
