@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::UNIX_EPOCH;
 
 use crate::support::*;
 
 /// The releases whose formats differ.
-const RELEASES: [&str; 1] = ["0.1.0"];
+const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
+/// Those that also have `busy`, the state directory of a node with a peer and a watched job.
+const RELEASES_WITH_JOBS: [&str; 1] = ["0.2.0"];
 const PIN: &str =
     "baseline set --probe pcie --target 0000:1a:00.0 --measure host_to_device_bandwidth 50GB/s";
 const FINDINGS: [&str; 4] = [
@@ -42,14 +45,13 @@ fn break_node(scenario: &mut Scenario) {
 fn node_with_state_of(release: &str) -> Node {
     let mut node = good_node();
     node.change(break_node);
-    let copied = finish(
-        Command::new("cp")
-            .arg("-r")
-            .arg(stored(release).join("state"))
-            .arg(node.path("")),
-    );
-    assert_eq!(copied.code, 0);
+    copy_directory(&stored(release).join("state"), &node.path("state"));
     node
+}
+
+fn copy_directory(from: &Path, to: &Path) {
+    let copied = finish(Command::new("cp").arg("-rT").arg(from).arg(to));
+    assert_eq!(copied.code, 0, "{copied:?}");
 }
 
 fn read_state(node: &Node) -> Value {
@@ -209,10 +211,11 @@ fn its_faults_and_baselines_follow_parts_that_were_renumbered_with_the_upgrade()
         let dates = |node: &Node| {
             let mut shown = run(node, "baseline show --json").json();
             // This machine's own CPUs may be so much faster that the baseline of `host_copy` rises.
+            // An import expires once the stored files are a month old.
             shown["baselines"]
                 .as_array_mut()
                 .unwrap()
-                .retain(|entry| entry["probe"] != "host_copy");
+                .retain(|entry| entry["probe"] != "host_copy" && entry["probe"] != "import");
             column(&shown["baselines"], "since")
         };
         let stored_dates = dates(&node);
@@ -257,15 +260,135 @@ fn its_reference_tells_a_good_node_from_a_slow_one() {
     }
 }
 
+#[test]
+fn its_baselines_of_jobs_and_of_the_fabric_are_read_and_written_again_whole() {
+    for release in RELEASES_WITH_JOBS {
+        let node = good_node();
+        copy_directory(&stored(release).join("busy"), &node.path("state"));
+        for probe in ["jobs", "rdma_fabric"] {
+            let shown = run(&node, &format!("baseline show --probe {probe} --json")).json();
+            assert!(shown["baselines"][0]["baseline"].is_number(), "{shown}");
+        }
+
+        let old = read_state(&node);
+        assert_eq!(run(&node, PIN).code, 0);
+        let mut losses = Vec::new();
+        find_losses(&old, &read_state(&node), "", &mut losses);
+        assert!(!losses.is_empty(), "the file was not written again");
+        losses.retain(|place| !place.starts_with("/probes/pcie/0000:1a:00.0/tracks/1/series/"));
+        assert_eq!(losses, [""; 0]);
+    }
+}
+
+#[test]
+fn every_event_of_its_history_is_told() {
+    for release in RELEASES_WITH_JOBS {
+        for directory in ["state", "busy"] {
+            let node = good_node();
+            copy_directory(&stored(release).join(directory), &node.path("state"));
+            let history = run(&node, "history --since 2020-01-01 --json").json();
+            assert_eq!(history["unreadable_lines"], 0);
+            let lines = stored_history(&node);
+            assert!(!lines.is_empty());
+            for line in lines {
+                let lists = [&history["events"], &history["readings"]];
+                let mut told = lists.into_iter().flat_map(|list| list.as_array().unwrap());
+                assert!(
+                    told.any(|entry| has_all_of(entry, &line)),
+                    "{line} in {history:#}"
+                );
+            }
+        }
+    }
+}
+
+/// Every line of the history's files, without the key that only the recorder uses.
+fn stored_history(node: &Node) -> Vec<Value> {
+    let mut lines = Vec::new();
+    for file in fs::read_dir(node.path("state/history")).unwrap() {
+        for line in fs::read_to_string(file.unwrap().path()).unwrap().lines() {
+            let mut entry = serde_json::from_str::<Value>(line).unwrap()["state"].take();
+            entry.as_object_mut().unwrap().remove("key");
+            lines.push(entry);
+        }
+    }
+    lines
+}
+
+fn has_all_of(new: &Value, old: &Value) -> bool {
+    let mut losses = Vec::new();
+    find_losses(old, new, "", &mut losses);
+    losses.is_empty()
+}
+
 /// With `STORE_RELEASE=1` the files go to `stored`, as they must for a release that changes a format.
 #[test]
 fn this_version_stores_files_that_later_ones_can_be_tested_on() {
-    let mut node = good_node();
+    let scratch = tempfile::tempdir().unwrap();
     let directory = match std::env::var_os("STORE_RELEASE") {
         Some(_) => stored(env!("CARGO_PKG_VERSION")),
-        None => node.path("stored"),
+        None => scratch.path().join("stored"),
     };
     fs::create_dir(&directory).expect("this version is stored already");
+    store_broken_node(&directory);
+    store_busy_node(&directory);
+}
+
+fn store_busy_node(directory: &Path) {
+    let mut fabric = Fabric::new(2, 1, &[]);
+    fabric.measure_bandwidth();
+    fabric.start();
+    fabric.wait_for_every_port("to have baselines", |port| {
+        port["bandwidths"][0]["ratio"].is_number()
+    });
+    let node = &fabric.nodes[0];
+    let exporter = fabric.exporters.remove(0);
+    let job = node.start_job(lone_rank("train", 0));
+    exporter.wait_for_job_baseline("train");
+    end_unharmed(node, job);
+    exporter.wait_for_job_state("train", "ended");
+    exporter.stop();
+
+    // The history gets an hour's readings once that hour is over.
+    let path = node.path("state/state.json");
+    let mut file = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    set_back_an_hour(&mut file);
+    fs::write(path, file.to_string()).unwrap();
+    let exporter = Exporter::start(node);
+    wait_until("an hour's readings", || {
+        let mut files = fs::read_dir(node.path("state/history")).unwrap();
+        files.any(|file| {
+            file.unwrap()
+                .file_name()
+                .to_string_lossy()
+                .contains("readings")
+        })
+    });
+    exporter.stop();
+    fs::remove_dir_all(node.path("state/run")).unwrap();
+    copy_directory(&node.path("state"), &directory.join("busy"));
+}
+
+/// A time is any number within an hour of now.
+fn set_back_an_hour(value: &mut Value) {
+    const HOUR: f64 = 3600.0;
+    let now = UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(set_back_an_hour),
+        Value::Array(items) => items.iter_mut().for_each(set_back_an_hour),
+        _ => {
+            if let Some(time) = value.as_f64().filter(|time| (time - now).abs() < HOUR) {
+                *value = match value.as_u64() {
+                    Some(whole_seconds) => json!(whole_seconds - HOUR as u64),
+                    None => json!(time - HOUR),
+                };
+            }
+        }
+    }
+}
+
+fn store_broken_node(directory: &Path) {
+    let mut node = good_node();
     node.set("baseline.accept", "first");
     node.log(9000, "NVRM: Xid (PCI:0000:1a:00): 13, Graphics Exception");
     let exporter = Exporter::start(&node);
@@ -288,11 +411,5 @@ fn this_version_stores_files_that_later_ones_can_be_tested_on() {
     exporter.stop();
     run(&node, "pause --name job-7 --gpus 0,1 --for never");
     fs::remove_dir_all(node.path("state/run")).unwrap();
-    let copied = finish(
-        Command::new("cp")
-            .arg("-r")
-            .arg(node.path("state"))
-            .arg(directory),
-    );
-    assert_eq!(copied.code, 0);
+    copy_directory(&node.path("state"), &directory.join("state"));
 }
