@@ -64,6 +64,16 @@ def macro(name: str, subject: str, entries: list[str]) -> str:
     return one_line if len(one_line) <= 100 else f"{name}! {{ {subject} =>\n{wrapped(entries, ', ')}\n}}"
 
 
+def discriminants(variants: list[Json]) -> list[str]:
+    entries = []
+    number = -1
+    for variant in variants:
+        given = variant["inner"]["variant"]["discriminant"]
+        number = int(given["value"]) if given else number + 1
+        entries.append(f"{variant['name']} = {number}")
+    return entries
+
+
 class Crate:
     """Finds the public items, and spells their types as an outside program would."""
 
@@ -86,7 +96,8 @@ class Crate:
             target = item_id
             if use := self.item(item_id)["inner"].get("use"):
                 if use["is_glob"]:
-                    raise NotImplementedError(use)
+                    self.walk(self.item(use["id"]), prefix)
+                    continue
                 name = use["name"]
                 target = use["id"]
             if not prefix:
@@ -146,6 +157,8 @@ class Crate:
                 return f"&{lifetime}{'mut ' if reference['is_mutable'] else ''}{self.type(reference['type'])}"
             case "slice", element:
                 return f"[{self.type(element)}]"
+            case "array", array:
+                return f"[{self.type(array['type'])}; {array['len']}]"
             case "tuple", elements:
                 return f"({', '.join(map(self.type, elements))})"
             case "impl_trait", bounds:
@@ -229,15 +242,15 @@ class Listing:
     def enum(self, path: str, item: Json) -> list[str]:
         variants = [self.crate.item(it) for it in item["inner"]["enum"]["variants"]]
         names = [it["name"] for it in variants]
-        if any(it["inner"]["variant"]["discriminant"] for it in variants):
-            raise NotImplementedError(f"the discriminants of {path}")
         lines = [] if "non_exhaustive" in item["attrs"] else [macro("exhaustive", path, names)]
         if all(it["inner"]["variant"]["kind"] == "plain" for it in variants):
-            lines.append(macro("discriminants", path, [f"{name} = {at}" for at, name in enumerate(names)]))
+            lines.append(macro("discriminants", path, discriminants(variants)))
         else:
             lines += [self.variant(path, item, it) for it in variants]
         if "code" in self.members(item["inner"]["enum"]):
-            self.codes.append(macro("codes", path, [f'{name} = "{snake_case(name)}"' for name in names]))
+            # Only the variant for a later release's codes has a number of its own. It is not in `ALL`.
+            known = [it["name"] for it in variants if not it["inner"]["variant"]["discriminant"]]
+            self.codes.append(macro("codes", path, [f'{name} = "{snake_case(name)}"' for name in known]))
         return lines
 
     def variant(self, enum_path: str, enum: Json, variant: Json) -> str:
@@ -247,8 +260,11 @@ class Listing:
             return f"const _: {enum_path} = {path};"
         if "struct" in kind and "non_exhaustive" in variant["attrs"]:
             return macro("variant_fields", f"{enum_path}, {variant['name']}", self.fields(kind["struct"]["fields"]))
-        types = ", ".join(self.crate.type(self.crate.item(it)["inner"]["struct_field"]) for it in kind["tuple"])
-        line = f"const _: fn({types}) -> {self.instance(enum_path, enum['inner']['enum'])} = {path};"
+        fields = [self.crate.item(it) for it in kind.get("tuple") or kind["struct"]["fields"]]
+        types = ", ".join(self.crate.type(it["inner"]["struct_field"]) for it in fields)
+        names = ", ".join(it["name"] for it in fields)
+        constructor = path if "tuple" in kind else f"|{names}| {path} {{ {names} }}"
+        line = f"const _: fn({types}) -> {self.instance(enum_path, enum['inner']['enum'])} = {constructor};"
         return re.sub(r"'\w+", "'static", line)
 
     def instance(self, path: str, content: Json) -> str:

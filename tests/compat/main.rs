@@ -18,5 +18,7 @@ mod support;
 
 #[path = "0.1.0/mod.rs"]
 mod v0_1_0;
+#[path = "0.2.0/mod.rs"]
+mod v0_2_0;
 
-const RELEASES: &[release::Release] = &[release::Release("0.1.0")];
+const RELEASES: &[release::Release] = &[release::Release("0.1.0"), release::Release("0.2.0")];

@@ -9,10 +9,7 @@ use std::thread;
 use linkpulse_sim::knem;
 
 use crate::release::{linkpulse, start_exporter};
-use crate::support::{
-    Driver, Exporter, Job, Node, Ran, Scenario, Value, finish, hurried, keep_two, on_request,
-    wait_until,
-};
+use crate::support::*;
 
 /// The documents that were printed, by the name of their listing.
 pub type Outputs = BTreeMap<&'static str, Vec<Value>>;
@@ -38,13 +35,16 @@ NIC0\tPIX\tSYS\t X
 ";
 
 pub fn outputs() -> Outputs {
-    let nodes: [fn() -> Outputs; 6] = [
+    let nodes: [fn() -> Outputs; 9] = [
         a_node_that_breaks,
         an_amd_node,
         a_node_that_cannot_be_probed,
         a_node_without_gpus,
         benchmarks,
         imports,
+        a_watched_job,
+        a_fabric,
+        a_slow_node_of_four,
     ];
     let mut all = Outputs::new();
     for recording in nodes.map(thread::spawn) {
@@ -82,16 +82,19 @@ impl Recorder {
     #[track_caller]
     fn record(&mut self, name: &'static str, arguments: &str) -> Value {
         let document = self.run(arguments).json();
-        self.outputs.entry(name).or_default().push(document.clone());
+        self.keep(name, document.clone());
         document
+    }
+
+    fn keep(&mut self, name: &'static str, document: Value) {
+        self.outputs.entry(name).or_default().push(document);
     }
 
     /// Probes through the exporter, then records the three outputs that show its state.
     fn record_state(&mut self, exporter: &Exporter) {
         self.record("check", "check --json");
         self.record("status", "status --json --state.dir state");
-        let served = exporter.status();
-        self.outputs.entry("api-status").or_default().push(served);
+        self.keep("api-status", exporter.status());
     }
 
     fn record_hardware(&mut self) {
@@ -157,6 +160,9 @@ fn a_node_that_breaks() -> Outputs {
     recorder.record_state(&exporter);
     recorder.record_hardware();
     recorder.record("topo-diff", "topo diff before.json --json");
+    recorder.write("broken.json", recorder.run("status --json").stdout);
+    recorder.record("fleet", "fleet broken.json --json");
+    recorder.record("history-readings", "history --probe allreduce --json");
 
     recorder.succeed("pause --name job-7 --gpus 0,1 --for never");
     recorder.succeed("pause --name job-8");
@@ -220,6 +226,9 @@ fn benchmarks() -> Outputs {
         );
     }
     recorder.record("bench", "bench allreduce --size 1K --time 20ms --json");
+    for path in ["pcie", "peer_copy"] {
+        recorder.record("bench", &format!("bench {path} --size 1K -n 2 --json"));
+    }
     // The third run has a baseline.
     for _ in 0..3 {
         recorder.record("bench-record", &format!("bench {forced} --record --json"));
@@ -266,4 +275,51 @@ fn imports() -> Outputs {
     }
     recorder.record("baseline-show", "baseline show --json");
     recorder.outputs
+}
+
+/// Lost NVLinks slow the job, which then ends.
+fn a_watched_job() -> Outputs {
+    let mut recorder = Recorder::new(watching());
+    recorder
+        .node
+        .set("probes.topology.period", JOB_CONFIRM_INTERVAL);
+    let exporter = start_exporter(&recorder.node);
+    exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
+    let job = recorder.node.start_job(two_ranks("train"));
+    exporter.wait_for_job_baseline("train");
+    recorder.record("jobs", "jobs --json");
+
+    recorder
+        .node
+        .change(|scenario| scenario.gpus[1].nvlinks = 9);
+    exporter.wait_for_job("train", "a finding with the node's", |job| {
+        finding_in(job, "job_slow").is_some_and(|it| it.to_string().contains("nvlink_down"))
+    });
+    recorder.record("jobs", "jobs --json");
+    recorder.record_state(&exporter);
+
+    end_unharmed(&recorder.node, job);
+    exporter.wait_for_job_state("train", "ended");
+    recorder.record("jobs", "jobs --json");
+    exporter.stop();
+    recorder.record("history", "history --json");
+    recorder.outputs
+}
+
+fn a_fabric() -> Outputs {
+    let mut fabric = Fabric::new(2, 1, &[]);
+    fabric.exporters = fabric.nodes.iter().map(start_exporter).collect();
+    fabric.wait_until_met();
+    let mut recorder = Recorder::new(fabric.nodes.remove(0));
+    recorder.record_state(&fabric.exporters[0]);
+    recorder.record_hardware();
+    recorder.outputs
+}
+
+fn a_slow_node_of_four() -> Outputs {
+    let mut nodes = allocation(4);
+    nodes[1].change(|scenario| scenario.adapters[1].gigabits = 200);
+    let arguments = "bench allreduce --size 4K -n 2 -w 0 --isolate --json";
+    let report = end_ranks(&nodes, start_ranks(&nodes, arguments)).json();
+    Outputs::from([("bench-isolate", vec![report])])
 }

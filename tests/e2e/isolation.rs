@@ -1,7 +1,6 @@
 //! `bench allreduce --isolate`, and what any report across nodes says of its nodes and its health.
 
-use std::fs::{self, File};
-use std::net::TcpListener;
+use std::fs;
 
 use rustix::process::Signal;
 
@@ -9,72 +8,9 @@ use crate::support::*;
 
 const RUN: &str = "bench allreduce --size 4K -n 2 -w 0";
 
-/// Nodes `gpu-0` and up, each with two GPUs and two 400 Gb/s ports.
-fn allocation(count: usize) -> Vec<Node> {
-    allocation_with_gpus(count, 2)
-}
-
-fn allocation_with_gpus(count: usize, gpus: usize) -> Vec<Node> {
-    let node = |index| {
-        let mut scenario = Scenario::h100();
-        scenario.gpus.truncate(gpus);
-        scenario.add_adapters();
-        scenario.hostname = format!("gpu-{index}");
-        scenario.noise = 0.04;
-        Node::new(scenario)
-    };
-    (0..count).map(node).collect()
-}
-
-fn start(nodes: &[Node], arguments: &str) -> Vec<Process> {
-    start_several(nodes, 1, arguments)
-}
-
-/// The node ranks go round the nodes `per_node` times.
-fn start_several(nodes: &[Node], per_node: usize, arguments: &str) -> Vec<Process> {
-    // Its own loopback address, so that no other test can take the port meanwhile.
-    let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
-    let host = format!("127.{a}.{b}.{c}");
-    let address = TcpListener::bind((host.as_str(), 0)).unwrap().local_addr();
-    let port = address.unwrap().port();
-    let count = nodes.len() * per_node;
-    let mut processes = Vec::new();
-    for (rank, node) in nodes.iter().cycle().take(count).enumerate() {
-        let place = format!(
-            "--nnodes {count} --node-rank {rank} --master-addr {host} --master-port {port}"
-        );
-        let mut command = node.command(LINKPULSE);
-        command
-            .args(arguments.split(' ').chain(place.split(' ')))
-            .stdout(File::create(node.path(&format!("stdout.{rank}"))).unwrap())
-            .stderr(File::create(node.path(&format!("stderr.{rank}"))).unwrap());
-        processes.push(Process(command.spawn().unwrap()));
-    }
-    processes
-}
-
-/// What node rank 0 printed. Every process must exit as it does.
-#[track_caller]
-fn end(nodes: &[Node], mut processes: Vec<Process>) -> Ran {
-    let codes: Vec<_> = processes
-        .iter_mut()
-        .map(|process| process.wait_for_exit().code().unwrap())
-        .collect();
-    let ran = Ran {
-        code: codes[0],
-        stdout: fs::read_to_string(nodes[0].path("stdout.0")).unwrap(),
-        stderr: fs::read_to_string(nodes[0].path("stderr.0")).unwrap(),
-    };
-    assert!(
-        codes.iter().all(|code| *code == ran.code),
-        "{codes:?} {ran:?}"
-    );
-    ran
-}
-
 #[track_caller]
 fn bench(nodes: &[Node], flags: &str) -> Ran {
-    end(nodes, start(nodes, &format!("{RUN} {flags}")))
+    end_ranks(nodes, start_ranks(nodes, &format!("{RUN} {flags}")))
 }
 
 /// Returns the report.
@@ -142,8 +78,8 @@ fn nodes_that_are_slow_crash_or_corrupt_are_named_in_an_odd_count() {
 fn a_node_with_several_processes_is_one_suspect() {
     let mut nodes = allocation(3);
     nodes[1].change(|it| it.adapters[1].efficiency = 0.5);
-    let processes = start_several(&nodes, 2, &format!("{RUN} --isolate --json"));
-    let ran = end(&nodes, processes);
+    let processes = start_several_ranks(&nodes, 2, &format!("{RUN} --isolate --json"));
+    let ran = end_ranks(&nodes, processes);
     let report = ran.json();
     assert_eq!((&report["suspects"], ran.code), (&json!(["gpu-1"]), 1));
     assert_eq!(report["runs"][0]["ranks"], 4);
@@ -157,12 +93,12 @@ fn a_node_with_several_processes_is_one_suspect() {
 fn a_job_that_arrives_ends_the_search_and_blames_nobody() {
     let mut nodes = allocation(3);
     nodes[1].change(|it| it.trap("ncclAllReduce", None, Effect::Hang));
-    let processes = start(&nodes, &format!("{RUN} --isolate --json"));
+    let processes = start_ranks(&nodes, &format!("{RUN} --isolate --json"));
     wait_until("a worker to hang", || {
         !nodes[1].traced("hanging").is_empty()
     });
     nodes[1].change(|it| it.gpus[0].job = Job::training());
-    let ran = end(&nodes, processes);
+    let ran = end_ranks(&nodes, processes);
     assert_has(&ran.stderr, "gpu-1");
     assert_eq!((&ran.json()["suspects"], ran.code), (&json!([]), 2));
 }
@@ -190,13 +126,13 @@ fn a_node_that_hangs_or_has_lost_a_gpu_is_named() {
 fn a_node_that_dies_ends_the_search_and_is_named() {
     let mut nodes = allocation(3);
     nodes[1].change(|it| it.trap("ncclAllReduce", None, Effect::Hang));
-    let mut processes = start(&nodes, &format!("{RUN} --isolate --json"));
+    let mut processes = start_ranks(&nodes, &format!("{RUN} --isolate --json"));
     wait_until("a worker to hang", || {
         !nodes[1].traced("hanging").is_empty()
     });
     let victim = processes.remove(2);
     victim.signal(Signal::KILL);
-    let ran = end(&nodes, processes);
+    let ran = end_ranks(&nodes, processes);
     assert_eq!((&ran.json()["suspects"], ran.code), (&json!(["gpu-2"]), 1));
 }
 
@@ -288,7 +224,10 @@ fn a_run_across_nodes_is_healthy_only_against_a_yardstick() {
     for _ in 0..4 {
         assert_eq!(outcome(&nodes, "--record "), "unknown 0");
     }
-    let ran = end(&nodes, start(&nodes, "bench allreduce --size 8M -n 1 -w 0"));
+    let ran = end_ranks(
+        &nodes,
+        start_ranks(&nodes, "bench allreduce --size 8M -n 1 -w 0"),
+    );
     assert_has(&ran.stderr, "below_hardware");
     assert_has(&ran.stdout, "# Status: problem");
     assert_eq!(ran.code, 1);

@@ -1,5 +1,6 @@
 //! What the end-to-end tests, the lab, the benchmarks and the demo share.
 
+mod allocation;
 mod commands;
 mod dashboards;
 mod deadlines;
@@ -16,6 +17,7 @@ pub mod soak;
 mod tls;
 mod waiting;
 
+pub use allocation::*;
 pub use commands::*;
 pub use dashboards::*;
 pub use deadlines::*;
