@@ -74,6 +74,8 @@ pub(super) struct PortErrors {
     ports: BTreeMap<PortId, History>,
     /// From before the start. It waits for the first read that finds any port.
     stored: Vec<PortTrouble>,
+    /// The shared counters that stood out in the last read.
+    unconfirmed: Vec<(PortId, &'static Limit)>,
 }
 
 struct History {
@@ -101,8 +103,8 @@ struct Corrections {
 impl PortErrors {
     pub fn resuming(stored: &[PortTrouble]) -> Self {
         Self {
-            ports: BTreeMap::new(),
             stored: stored.to_vec(),
+            ..Self::default()
         }
     }
 
@@ -133,7 +135,13 @@ impl PortErrors {
         if !self.ports.is_empty() {
             self.stored.clear();
         }
-        for (id, limit) in risen {
+
+        // Ports are read one after another, so what strikes them all may at first show on the last alone.
+        let (mut shared, own): (Vec<_>, Vec<_>) =
+            risen.into_iter().partition(|(_, limit)| limit.is_shared);
+        shared.retain(|(id, limit)| self.exceeds(id, limit));
+        let stood_out_before = std::mem::replace(&mut self.unconfirmed, shared);
+        for (id, limit) in own.into_iter().chain(stood_out_before) {
             if self.exceeds(&id, limit)
                 && let Some(history) = self.ports.get_mut(&id)
             {
@@ -143,7 +151,7 @@ impl PortErrors {
     }
 
     fn exceeds(&self, id: &PortId, limit: &Limit) -> bool {
-        let rise = self.ports[id].rise(limit);
+        let rise = self.ports.get(id).map_or(0, |port| port.rise(limit));
         if rise <= limit.most {
             return false;
         }
@@ -463,7 +471,19 @@ mod tests {
             })
         };
         assert_eq!(beside_others_with(2000), None);
-        assert_eq!(beside_others_with(20), Some((1, 179)));
+        assert_eq!(beside_others_with(20), Some((2, 179)));
+    }
+
+    #[test]
+    fn a_burst_that_strikes_every_port_in_the_middle_of_a_read_is_no_ports_own() {
+        let erring = erring_minutes(|now| {
+            let port = |(name, shows_at)| {
+                let count = if now >= shows_at { 500 } else { 0 };
+                RdmaPort::example(name, 4, &[("retrans_timeout_events", count)])
+            };
+            [("b", 6), ("c", 6), ("a", 5)].map(port).into()
+        });
+        assert_eq!(erring, None);
     }
 
     #[test]
