@@ -34,12 +34,7 @@ impl Cluster {
             });
             node
         };
-        let host = format!(
-            "127.{}.{}.{}",
-            fastrand::u8(1..),
-            fastrand::u8(..),
-            fastrand::u8(1..255)
-        );
+        let host = own_host();
         let port = TcpListener::bind((host.as_str(), 0))
             .unwrap()
             .local_addr()

@@ -240,10 +240,7 @@ fn every_rule_and_inhibition_keeps_the_cluster() {
 #[ignore = "needs VictoriaMetrics; run by `make test`"]
 fn on_victoriametrics_old_error_counts_raise_nothing_and_new_errors_do() {
     let directory = tempfile::tempdir().unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
+    let address = free_address();
     let mut server = tool("victoria-metrics");
     server.args([
         &format!("-httpListenAddr={address}"),
@@ -470,7 +467,7 @@ fn every_rule_fires_on_real_exporters() {
     exporters.push(of_never_fast);
     let mut fabric = start_unconnected_fabric();
     let lonely = without_peers();
-    let gone = Exporter::start(&hurried(&[])).address;
+    let gone = free_address();
     let targets: Vec<_> = exporters
         .iter()
         .map(|it| &it.address)

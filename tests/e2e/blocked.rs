@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::TcpListener;
 use std::process::Stdio;
 
 use rustix::fs::{CWD, Mode, OFlags, fcntl_setfl, mkfifoat};
@@ -165,11 +164,8 @@ fn a_log_that_nobody_reads_stops_neither_verdicts_nor_the_exit() {
 
     let mut node = small_node();
     corrupt(&mut node);
-    let address = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
-    node.set("web.listen_address", address);
+    let address = free_address();
+    node.set("web.listen_address", &address);
     let mut command = node.command(LINKPULSE);
     let mut exporter = Process(
         command

@@ -163,7 +163,7 @@ fn a_host_that_does_not_answer_is_a_row() {
     exporter.wait_for_value(r#"status{status="healthy"}"#, 1.0);
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = silent.local_addr().unwrap().to_string();
-    let range = exporter.address.replace("127.0.0.1", "127.0.0.[1-1]");
+    let range = exporter.address.replace(".1:", ".[1-1]:");
 
     let ran = run(
         &node,

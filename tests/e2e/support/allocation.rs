@@ -1,9 +1,8 @@
 //! Simulated nodes that run one `bench` together.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 
-use super::{LINKPULSE, Node, Process, Ran, Scenario};
+use super::{LINKPULSE, Node, Process, Ran, Scenario, free_address};
 
 /// Nodes `gpu-0` and up, each with two GPUs and two 400 Gb/s ports.
 pub fn allocation(count: usize) -> Vec<Node> {
@@ -28,11 +27,8 @@ pub fn start_ranks(nodes: &[Node], arguments: &str) -> Vec<Process> {
 
 /// The node ranks go round the nodes `per_node` times.
 pub fn start_several_ranks(nodes: &[Node], per_node: usize, arguments: &str) -> Vec<Process> {
-    // Its own loopback address, so that no other test can take the port meanwhile.
-    let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
-    let host = format!("127.{a}.{b}.{c}");
-    let address = TcpListener::bind((host.as_str(), 0)).unwrap().local_addr();
-    let port = address.unwrap().port();
+    let master = free_address();
+    let (host, port) = master.split_once(':').unwrap();
     let count = nodes.len() * per_node;
     let mut processes = Vec::new();
     for (rank, node) in nodes.iter().cycle().take(count).enumerate() {

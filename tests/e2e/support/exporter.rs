@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{LINKPULSE, Node, Process, Reply, Value, request, wait_for, wait_until};
+use super::{LINKPULSE, Node, Process, Reply, Value, own_host, request, wait_for, wait_until};
 
 /// A running exporter on a free loopback port. Dropping it kills it.
 pub struct Exporter {
@@ -26,7 +26,8 @@ impl Exporter {
     pub fn launch(node: &Node, command: &mut Command) -> Self {
         let log = node.path("exporter.log");
         command
-            .args(["--web.listen-address=127.0.0.1:0", "--log.format=json"])
+            .arg(format!("--web.listen-address={}:0", own_host()))
+            .arg("--log.format=json")
             .stderr(File::create(&log).unwrap());
         let mut exporter = Self {
             process: Process(command.spawn().unwrap()),

@@ -1,13 +1,15 @@
 //! Simulated nodes on one network, whose exporters are each other's peers.
 
 use std::fs;
-use std::net::TcpListener;
 use std::thread;
 use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::{Exporter, Node, Scenario, Value, graded_causes, hurried_as, wait_for, wait_until};
+use super::{
+    Exporter, Node, Scenario, Value, free_addresses, graded_causes, hurried_as, wait_for,
+    wait_until,
+};
 
 /// Asking every node for its status as often as other waits do would take much of a core.
 const POLL_INTERVAL: Duration = Duration::from_millis(85);
@@ -21,17 +23,6 @@ pub struct Fabric {
     pub addresses: Vec<String>,
     /// The network, and the key.
     _directory: TempDir,
-}
-
-/// Addresses on a loopback subnet of their own, so that no other test can take the port meanwhile.
-pub fn free_addresses(count: usize) -> Vec<String> {
-    let subnet = format!("127.{}.{}", fastrand::u8(1..), fastrand::u8(..));
-    let listener = TcpListener::bind(format!("{subnet}.1:0")).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let hosts = 1..=count;
-    hosts
-        .map(|host| format!("{subnet}.{host}:{port}"))
-        .collect()
 }
 
 impl Fabric {

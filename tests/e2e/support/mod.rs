@@ -1,5 +1,6 @@
 //! What the end-to-end tests, the lab, the benchmarks and the demo share.
 
+mod addresses;
 mod allocation;
 mod commands;
 mod dashboards;
@@ -17,6 +18,7 @@ pub mod soak;
 mod tls;
 mod waiting;
 
+pub use addresses::*;
 pub use allocation::*;
 pub use commands::*;
 pub use dashboards::*;
