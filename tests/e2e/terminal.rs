@@ -128,7 +128,10 @@ fn a_check_shows_what_it_is_confirming() {
         .set("baseline.confirmations", 3);
     learned(&node).stop();
     node.set("baseline.confirm_interval", "2s");
-    node.change(|scenario| scenario.nccl_efficiency = 0.75);
+    node.change(|scenario| {
+        scenario.nccl_efficiency = 0.75;
+        scenario.noise = 0.0;
+    });
     let text = on_terminal(&node, "check", &[]);
     assert_has(&text, "Repeating until it is certain; ");
     assert_has(&text, "allreduce on all is low: 317.");
