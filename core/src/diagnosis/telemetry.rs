@@ -24,6 +24,8 @@ pub(crate) struct LatestTelemetry {
     /// When each port's last few link-downs were noticed, oldest first.
     link_downs: BTreeMap<PortName, Vec<Timestamp>>,
     pub(super) port_errors: PortErrors,
+    /// The UUID that was last seen at each GPU's address, and the GUID under each port's name.
+    part_ids: BTreeMap<String, String>,
     pub topology: Option<Arc<Topology>>,
     /// What is wrong in that topology.
     topology_anomalies: Vec<DatedAnomaly>,
@@ -52,6 +54,7 @@ impl LatestTelemetry {
             link_downs: stored.link_downs.iter().cloned().collect(),
             port_errors: PortErrors::resuming(&stored.ports),
             gpu_watch: GpuWatch::resuming(stored),
+            part_ids: stored.part_ids.clone(),
             ..Self::default()
         }
     }
@@ -64,11 +67,24 @@ impl LatestTelemetry {
                 link_downs.push((port.clone(), times.clone()));
             }
         }
-        OpenFindings {
+        let mut open = OpenFindings {
             ports: self.port_errors.to_store(now),
             link_downs,
             ..self.gpu_watch.open_findings(now, rules)
+        };
+        for (name, id) in &self.part_ids {
+            if open.mentions(name) {
+                open.part_ids.insert(name.clone(), id.clone());
+            }
         }
+        open
+    }
+
+    /// Notes which part has this name now. True if another had it, whose past is not this one's.
+    fn note_part_id(&mut self, name: &str, id: Option<&str>) -> bool {
+        let Some(id) = id else { return false };
+        let before = self.part_ids.insert(name.to_owned(), id.to_owned());
+        before.is_some_and(|before| before != id)
     }
 
     pub fn note(&mut self, report: &ProbeReport, at: Timestamp, rules: &BaselineSettings) {
@@ -97,6 +113,11 @@ impl LatestTelemetry {
         }
         match &report.telemetry {
             Some(Telemetry::Inventory(inventory)) => {
+                for gpu in &inventory.topology.gpus {
+                    if self.note_part_id(gpu.device(), gpu.uuid.as_deref()) {
+                        self.gpu_watch.forget_past_of(gpu.device());
+                    }
+                }
                 self.gpu_watch
                     .note_inventory(&inventory.topology, at, rules)
             }
@@ -223,6 +244,9 @@ impl LatestTelemetry {
     fn note_ports(&mut self, ports: &[RdmaPort], at: Timestamp) {
         let mut earlier = std::mem::take(&mut self.link_downs);
         for port in ports.iter().filter(|port| port.has_cables()) {
+            if self.note_part_id(&port.name().to_string(), port.guid.as_deref()) {
+                earlier.remove(&port.name());
+            }
             let before = self
                 .ports
                 .iter()
@@ -327,6 +351,24 @@ mod tests {
             "after a reload"
         );
         assert!(!has_link_errors_after(&[Some(5), None, Some(0)]));
+    }
+
+    #[test]
+    fn a_port_does_not_inherit_the_link_downs_of_the_one_that_had_its_name() {
+        let at = Timestamp(0.0);
+        let port = |guid: &str, flaps| RdmaPort {
+            guid: Some(guid.to_owned()),
+            flaps,
+            ..RdmaPort::example("a", 4, &[])
+        };
+        for (guid_after_restart, flapping) in [("old", 1), ("new", 0)] {
+            let mut before = LatestTelemetry::default();
+            before.note_ports(&[port("old", 3)], at);
+            let stored = before.open_findings(at, &BaselineSettings::default());
+            let mut after = LatestTelemetry::resuming(&stored);
+            after.note_ports(&[port(guid_after_restart, 0)], at);
+            assert_eq!(after.flapping_ports(at).len(), flapping);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! The diagnosis works on its own copy, and reads this one only at the start.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,9 @@ pub(crate) struct OpenFindings {
     pub ports: Vec<PortTrouble>,
     /// Of each port that has gone down within the hour, when its last few link-downs were noticed.
     pub link_downs: Vec<(PortName, Vec<Timestamp>)>,
+    /// Which parts these are about: the UUID for a GPU's address, and the GUID for a port's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub part_ids: BTreeMap<String, String>,
 }
 
 /// A symptom that has lasted its wait.
@@ -68,5 +72,14 @@ pub(crate) struct HighCorrections {
 impl OpenFindings {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whether anything is kept under this address of a GPU or name of a port.
+    pub fn mentions(&self, name: &str) -> bool {
+        let mut symptoms = self.in_inventory.iter().chain(&self.in_links);
+        let mut ports = self.link_downs.iter().map(|(port, _)| port);
+        symptoms.any(|symptom| symptom.gpu == name)
+            || self.bursts.iter().any(|bursts| bursts.gpu == name)
+            || ports.any(|port| port.to_string() == name)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::symptoms::{LONG_WAIT, SHORT_WAIT, Sighting, Symptom};
+use super::symptoms::{AT_ONCE, LONG_WAIT, SHORT_WAIT, Sighting, Symptom};
 use crate::model::Timestamp;
 use crate::state::open_findings::GpuSymptom;
 
@@ -122,6 +122,13 @@ impl Episodes {
     pub fn end(&mut self, gpu: &str, symptom: Symptom) {
         if let Some(episodes) = self.by_gpu.get_mut(gpu) {
             episodes.remove(&symptom);
+        }
+    }
+
+    /// A symptom that needs no wait is a finding only while the latest run shows it, so it stays.
+    pub fn restart_waits(&mut self, gpu: &str) {
+        if let Some(episodes) = self.by_gpu.get_mut(gpu) {
+            episodes.retain(|symptom, _| symptom.wait() == AT_ONCE);
         }
     }
 

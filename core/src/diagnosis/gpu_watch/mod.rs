@@ -67,6 +67,13 @@ impl GpuWatch {
         }
     }
 
+    /// Called when another GPU has taken this address.
+    pub fn forget_past_of(&mut self, gpu: &str) {
+        self.in_inventory.restart_waits(gpu);
+        self.in_links.restart_waits(gpu);
+        self.bursts.retain(|(address, _), _| address != gpu);
+    }
+
     /// Takes in a link as a measurement found it. On a drained node, nothing else loads it.
     pub fn note_measured_link(&mut self, link: &LinkState) {
         if !link.is_narrow() {

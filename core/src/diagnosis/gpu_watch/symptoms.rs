@@ -8,7 +8,7 @@ use crate::model::{Cause, Fabric, FabricProblem, GpuInfo, GpuLinks, Level, Throt
 const MAX_BIT_ERROR_RATIO: f64 = 1e-12;
 
 // Waits, in confirmation intervals.
-const AT_ONCE: u32 = 0;
+pub(super) const AT_ONCE: u32 = 0;
 pub(super) const SHORT_WAIT: u32 = 3;
 /// After a boot or a reset, the fabric manager can take minutes.
 pub(super) const LONG_WAIT: u32 = 10;

@@ -270,3 +270,59 @@ fn gpus_that_do_not_answer_do_not_make_the_racks_route_this_trays_fault() {
     }
     assert_eq!(of_one_gpu.causes(), ["warning fabric_fault 0000:0a:00.0"]);
 }
+
+#[test]
+fn a_gpu_does_not_inherit_the_findings_of_the_one_that_had_its_address() {
+    let troubled = |errors: u64, is_working| {
+        move |gpus: &mut [GpuLinks]| {
+            gpus[1].nvlink_errors = [("crc".to_owned(), errors)].into();
+            gpus[1].is_working = Some(is_working);
+            gpus[1].pcie_link = Some(LinkState {
+                address: GPU[1].to_owned(),
+                link: PcieLink::parse("2.5 GT/s", "4").unwrap(),
+                capability: PcieLink::parse("32 GT/s", "16").unwrap(),
+            });
+        }
+    };
+    // After the restart the link is narrow only because its GPU is idle.
+    let findings_after_restart_with = |topology| {
+        let mut node = Node::with(&fixtures::topology(2));
+        for errors in [0, 500, 1000, 1500] {
+            poll(&mut node, 1, troubled(errors, true));
+        }
+        node.restart();
+        poll(&mut node, 1, troubled(0, false));
+        node.take_inventory(topology);
+        let mut causes = node.causes();
+        causes.retain(|cause| cause.starts_with("warning"));
+        causes.sort();
+        causes
+    };
+
+    let unchanged = fixtures::topology(2);
+    assert_eq!(
+        findings_after_restart_with(&unchanged),
+        [
+            "warning nvlink_errors 0000:1a:00.0",
+            "warning pcie_downtrained 0000:1a:00.0"
+        ]
+    );
+    let mut swapped = fixtures::topology(2);
+    swapped.gpus[0].uuid = unchanged.gpus[1].uuid.clone();
+    swapped.gpus[1].uuid = unchanged.gpus[0].uuid.clone();
+    assert_eq!(findings_after_restart_with(&swapped), NOTHING);
+}
+
+#[test]
+fn what_a_new_gpu_shows_itself_outlasts_its_first_inventory() {
+    let erring = |gpus: &mut [GpuLinks]| gpus[1].nvlink_bit_error_ratio = Some(1e-9);
+    let mut topology = fixtures::topology(2);
+    let mut node = Node::with(&topology);
+    poll(&mut node, 1, erring);
+    node.restart();
+    poll(&mut node, 1, erring);
+    topology.gpus[1].uuid = Some("GPU-new".to_owned());
+    node.take_inventory(&topology);
+    let finding = "warning nvlink_errors 0000:1a:00.0".to_owned();
+    assert!(node.causes().contains(&finding), "{:?}", node.causes());
+}
