@@ -50,13 +50,17 @@ struct DatedAnomaly {
 
 impl LatestTelemetry {
     pub fn resuming(stored: &OpenFindings) -> Self {
-        Self {
-            link_downs: stored.link_downs.iter().cloned().collect(),
-            port_errors: PortErrors::resuming(&stored.ports),
-            gpu_watch: GpuWatch::resuming(stored),
-            part_ids: stored.part_ids.clone(),
-            ..Self::default()
-        }
+        let mut telemetry = Self::default();
+        telemetry.resume_from(stored);
+        telemetry
+    }
+
+    /// Takes these as the open findings. A symptom that has not yet lasted its wait starts it again.
+    pub fn resume_from(&mut self, stored: &OpenFindings) {
+        self.link_downs = stored.link_downs.iter().cloned().collect();
+        self.port_errors = PortErrors::resuming(&stored.ports);
+        self.gpu_watch = GpuWatch::resuming(stored);
+        self.part_ids = stored.part_ids.clone();
     }
 
     /// What [`Self::resuming`] needs after a restart.

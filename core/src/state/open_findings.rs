@@ -1,6 +1,6 @@
 //! What the passive probes took several runs to find. Without it, a restart would clear each such finding.
 //!
-//! The diagnosis works on its own copy, and reads this one only at the start.
+//! The diagnosis works on its own copy, and reads this one only when a stored state is opened.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -72,6 +72,19 @@ pub(crate) struct HighCorrections {
 impl OpenFindings {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Adds those that were found since these were stored.
+    pub fn add(&mut self, newer: Self) {
+        self.in_inventory.extend(newer.in_inventory);
+        self.in_links.extend(newer.in_links);
+        self.bursts.extend(newer.bursts);
+        self.ports.extend(newer.ports);
+        self.link_downs.extend(newer.link_downs);
+        // The older ID stays, so that the next read notices a part that was replaced in between.
+        for (name, id) in newer.part_ids {
+            self.part_ids.entry(name).or_insert(id);
+        }
     }
 
     /// Whether anything is kept under this address of a GPU or name of a port.

@@ -127,6 +127,10 @@ impl ProbeScheduler {
     pub fn resume_from(&mut self, mut stored: NodeState) {
         stored.keep_wrong_data_of(&self.state);
         stored.clear_unwanted_probes(&self.settings);
+        if !stored.open_findings.is_empty() {
+            stored.open_findings.add(self.state.open_findings.clone());
+            self.telemetry.resume_from(&stored.open_findings);
+        }
         self.state = stored;
         self.had_state = true;
         self.pending_reference = None;

@@ -1,10 +1,10 @@
 //! The scheduler's decisions, on a clock that moves only when told. Times are in seconds.
 
 use super::*;
-use crate::fixtures::{GPU, settings_with_only};
+use crate::fixtures::{GPU, port, settings_with_only};
 use crate::model::{
     Cause, Level, Outcome, ProbeReport, ProbeStatus, Reason, Snapshot, Status, Target,
-    TargetReport, Verdict,
+    TargetReport, Telemetry, Verdict,
 };
 
 const HOUR: u64 = 3600;
@@ -452,6 +452,35 @@ fn a_clock_that_jumps_neither_stalls_probes_nor_moves_a_baseline_nor_makes_a_ver
         assert_eq!(node.pass(60), Status::Problem);
         assert_eq!(node.pcie().readings[0].baseline, Some(100.0));
     }
+}
+
+#[test]
+fn a_state_that_is_read_late_adds_its_open_findings_to_those_found_meanwhile() {
+    let read_ports = |node: &mut TwoGpus, flaps: [u64; 2]| {
+        let mut ports = vec![port(0, "mlx5_0", 4), port(1, "mlx5_1", 4)];
+        ports[0].flaps = flaps[0];
+        ports[1].flaps = flaps[1];
+        node.send(Event::Reported(ProbeReport {
+            telemetry: Some(Telemetry::PortCounters(ports, Vec::new())),
+            ..ProbeReport::new(Probe::RdmaPorts, Vec::new())
+        }));
+    };
+    let new_node = || TwoGpus::new(&[Probe::RdmaPorts], Mode::Periodic, NodeState::default());
+    let mut before_restart = new_node();
+    read_ports(&mut before_restart, [3, 0]);
+    let mut node = new_node();
+    read_ports(&mut node, [0, 3]);
+
+    node.scheduler.resume_from(before_restart.scheduler.state);
+    read_ports(&mut node, [0, 3]);
+
+    let findings = node.snapshot().findings;
+    let flapping: Vec<_> = findings
+        .iter()
+        .filter(|finding| finding.cause == Cause::PortFlapping)
+        .map(|finding| finding.device.as_str())
+        .collect();
+    assert_eq!(flapping, ["mlx5_0:1", "mlx5_1:1"]);
 }
 
 #[test]
