@@ -32,6 +32,9 @@ const ADD_QUEUES: &str = "for end in {v,p}{1..4}; do tc -batch - <<END
 END
 done";
 const WHOLE: &str = "loss 0% rate 0bit";
+/// At the rate that the ports claim, the full-size datagrams of two turns take 7 Mbit/s. On a slower
+/// cable they would queue for seconds, and count as lost.
+const SLOW: &str = "rate 8mbit";
 
 struct Member {
     /// Of its device, interfaces and address.
@@ -176,7 +179,7 @@ fn a_lossy_or_slow_cable_is_blamed_on_its_port_alone_and_a_killed_peer_on_nobody
     damage_and_mend(&members, &members[0], ["loss 1%"; 2], "lossy_cable");
     let evidence = damage_and_mend(&members, &members[1], [WHOLE, "loss 2%"], "lossy_cable");
     assert_has(evidence, "only full-size ones");
-    damage_and_mend(&members, &members[2], ["rate 2mbit"; 2], "slow_cable");
+    damage_and_mend(&members, &members[2], [SLOW; 2], "slow_cable");
 
     // Dropping an exporter kills it, as like as not in the middle of a turn.
     members.pop();
