@@ -134,17 +134,26 @@ def a_path_that_nccl_ignores(node):
     assert "the network socket was not honoured: NCCL used p2p" in result.stderr
 
 
+def probe_and_sweep(node, name, index, measure):
+    """The probe's bandwidth, and then that of a sweep at the same size."""
+    wait_until_idle()
+    probed = reading(node.json("check", "--probe", name)[0], name, measure)
+    wait_until_idle()
+    report, _ = node.json("bench", name, "-b", "1K", "-e", str(probed["size_bytes"]), "-f", "4")
+    largest = report["runs"][index]["rows"][-1]
+    assert largest["size_bytes"] == probed["size_bytes"]
+    return probed["value"], largest["bandwidth_bytes_per_second"]
+
+
 def pcie_and_nvshmem_sweeps_agree_with_their_probes(node):
+    """Medians of alternating runs, since copies on a shared host vary from one run to the next."""
     prepare(node, installation())
     for name, index, measure in [("pcie", 1, "device_to_host_bandwidth"), ("nvshmem", 0, "put_bandwidth")]:
-        wait_until_idle()
-        probed = reading(node.json("check", "--probe", name)[0], name, measure)
-        wait_until_idle()
-        report, _ = node.json("bench", name, "-b", "1K", "-e", str(probed["size_bytes"]), "-f", "4")
-        largest = report["runs"][index]["rows"][-1]
-        ratio = largest["bandwidth_bytes_per_second"] / probed["value"]
-        print(f"{name}: {largest['bandwidth_bytes_per_second'] / 1e9:.1f} GB/s, {ratio:.3f} of the probe")
-        assert largest["size_bytes"] == probed["size_bytes"]
+        pairs = [probe_and_sweep(node, name, index, measure) for _ in range(5)]
+        probed, swept = zip(*pairs)
+        ratio = median(swept) / median(probed)
+        runs = " ".join(f"{sweep / 1e9:.1f}/{probe / 1e9:.1f}" for probe, sweep in pairs)
+        print(f"{name}, sweep/probe: {runs} GB/s: {ratio:.3f}")
         assert abs(ratio - 1) < 0.15
 
 
