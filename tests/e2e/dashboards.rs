@@ -138,6 +138,7 @@ impl<'a> View<'a> {
 }
 
 /// Waits until `list` gives exactly these. It prints each change, so a failure shows what came instead.
+/// Each panel needs its own wait, because rule groups record a change at different moments.
 #[track_caller]
 fn wait_for_list(expected: &[&str], mut list: impl FnMut() -> Vec<String>) {
     wait_for_nothing(&format!("{expected:?}"), || {
@@ -148,6 +149,26 @@ fn wait_for_list(expected: &[&str], mut list: impl FnMut() -> Vec<String>) {
             vec![format!("found {found:?}")]
         }
     });
+}
+
+/// Waits until `list` has this among others.
+#[track_caller]
+fn wait_for_item(expected: &str, mut list: impl FnMut() -> Vec<String>) {
+    wait_for_nothing(&format!("{expected:?}"), || {
+        let found = list();
+        if found.iter().any(|item| item == expected) {
+            Vec::new()
+        } else {
+            vec![format!("found {found:?}")]
+        }
+    });
+}
+
+/// The first two values of a sorted column, without their repeats.
+fn first_two(mut column: Vec<String>) -> Vec<String> {
+    column.dedup();
+    column.truncate(2);
+    column
 }
 
 /// Two GPUs, which are measured every second and have their baselines after one run.
@@ -267,24 +288,25 @@ fn every_panel_has_data_when_it_should_and_the_worst_node_is_first() {
     assert!(worst[0].starts_with("sick problem fault"), "{worst:?}");
     assert!(worst.last().unwrap().starts_with(healthy), "{worst:?}");
     // By name, the healthy node would be first.
-    assert_eq!(fleet.lines("Bandwidth against baseline"), ["sick", healthy]);
-    let mut severities = fleet.rows("Firing alerts", &["severity"]);
-    severities.dedup();
-    assert_eq!(severities, ["critical", "warning"]);
+    wait_for_list(&["sick", healthy], || {
+        fleet.lines("Bandwidth against baseline")
+    });
+    wait_for_list(&["critical", "warning"], || {
+        let mut severities = fleet.rows("Firing alerts", &["severity"]);
+        severities.dedup();
+        severities
+    });
 
     let node = View::open(&monitoring, "node", &[("node", "sick")]);
-    let mut levels = node.rows("Findings", &["level"]);
-    levels.dedup();
-    assert_eq!(levels[..2], ["fault", "warning"]);
-    let mut levels = node.rows("Findings over time", &["_order"]);
-    levels.dedup();
-    assert_eq!(levels[..2], ["0", "1"]);
-    assert_eq!(node.lines("NVLinks up"), ["GPU 0", "GPU 1"]);
+    wait_for_list(&["fault", "warning"], || {
+        first_two(node.rows("Findings", &["level"]))
+    });
+    wait_for_list(&["0", "1"], || {
+        first_two(node.rows("Findings over time", &["_order"]))
+    });
+    wait_for_list(&["GPU 0", "GPU 1"], || node.lines("NVLinks up"));
     let rdma = View::open(&monitoring, "rdma", &[("node", "sick")]);
-    assert!(
-        rdma.lines("Write bandwidth")
-            .contains(&"GPU 0->mlx5_0:1".to_owned())
-    );
+    wait_for_item("GPU 0->mlx5_0:1", || rdma.lines("Write bandwidth"));
     for (view, title, line, other) in [
         (&node, "Host to GPU", "GPU 1", "GPU 0"),
         (
@@ -296,7 +318,7 @@ fn every_panel_has_data_when_it_should_and_the_worst_node_is_first() {
         (&rdma, "Write bandwidth", "mlx5_0:1", "mlx5_1:1"),
     ] {
         let baseline = format!("{line} baseline");
-        assert!(view.lines(title).contains(&baseline), "{title}");
+        wait_for_item(&baseline, || view.lines(title));
         assert_eq!(view.colour(title, line), view.colour(title, &baseline));
         assert_ne!(view.colour(title, line), view.colour(title, other));
     }
@@ -358,24 +380,17 @@ fn a_past_fault_stays_in_sight_and_an_old_reading_is_not_drawn_as_live() {
     // Over a week, the whole fault lies between two points.
     let fleet_week = View::over(&monitoring, "fleet", &choices, 7 * DAY_SECONDS);
     let node_week = View::over(&monitoring, "node", &choices, 7 * DAY_SECONDS);
-    assert_eq!(fleet_week.lines("Status over time"), ["n1: problem"]);
-    assert_eq!(node_week.lines("Status over time"), ["status: problem"]);
-    for (rows, fault) in [
-        (
-            fleet_week.lines("Findings over time"),
-            "n1 nvlink_down: fault",
-        ),
-        (
-            node_week.lines("Findings over time"),
-            "nvlink_down GPU 1: fault",
-        ),
-        (
-            fleet.rows("Faults of the last week", &["node", "cause"]),
-            "n1 nvlink_down",
-        ),
-    ] {
-        assert!(rows.iter().any(|row| row == fault), "{rows:?}");
-    }
+    wait_for_list(&["n1: problem"], || fleet_week.lines("Status over time"));
+    wait_for_list(&["status: problem"], || node_week.lines("Status over time"));
+    wait_for_item("n1 nvlink_down: fault", || {
+        fleet_week.lines("Findings over time")
+    });
+    wait_for_item("nvlink_down GPU 1: fault", || {
+        node_week.lines("Findings over time")
+    });
+    wait_for_item("n1 nvlink_down", || {
+        fleet.rows("Faults of the last week", &["node", "cause"])
+    });
 
     // The exporter goes on exporting the last readings, which were good.
     occupy(&mut node, 1);
@@ -480,7 +495,7 @@ fn busy_unwell_and_absent_nodes_are_told_apart_in_each_cluster() {
     wait_for_list(&["Unknown: 1", "In maintenance: 1"], || west.state_counts());
 
     let absent = |view: &View| view.rows("Nodes without an exporter", &["node", "why"]);
-    assert_eq!(absent(&east), ["forgotten it has GPUs and no exporter"]);
+    wait_for_list(&["forgotten it has GPUs and no exporter"], || absent(&east));
     assert_eq!(absent(&west), ["every known node has an exporter"]);
     hindered.stop();
     wait_for_list(&["hindered its exporter does not answer"], || absent(&west));
