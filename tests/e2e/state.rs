@@ -70,13 +70,19 @@ fn two_hundred_kills_at_all_stages_lose_no_baseline_and_leave_no_worker() {
     }
     let exporter = Exporter::start(&node);
     exporter.wait_for_more_runs("host_copy", "ok", 2);
-    let learned = wait_for("every baseline", || {
-        let baselines = stored_baselines(&node);
-        baselines.iter().all(Value::is_number).then_some(baselines)
+    wait_until("every baseline", || {
+        stored_baselines(&node).iter().all(Value::is_number)
     });
-    assert!(learned.len() >= 8, "{learned:?}");
     drop(exporter);
     wait_for_nothing("processes that live on", || processes_on(&node));
+
+    // `host_copy` measures this machine's own CPUs, so its baselines would rise when those get less busy.
+    for measure in ["cma_bandwidth", "shared_memory_bandwidth"] {
+        let pin = format!("baseline set --probe host_copy --measure {measure} 1GB/s");
+        assert_eq!(run(&node, &pin).code, 0);
+    }
+    let learned = stored_baselines(&node);
+    assert!(learned.len() >= 8, "{learned:?}");
 
     let mut random = fastrand::Rng::with_seed(5);
     for kill in 0..200 {
