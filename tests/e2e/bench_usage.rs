@@ -124,7 +124,8 @@ fn nccl_debug_gives_the_log_even_of_a_crash() {
     assert_has(&ran.stderr, "NCCL INFO Channel 00");
     assert_eq!(ran.json()["path"]["transports"], json!(["p2p"]));
 
-    node.change(|scenario| scenario.trap("cuEventElapsedTime", None, Effect::Crash));
+    // A collective is sure to come after NCCL's start-up and its log. CUDA's calls run beside that start-up.
+    node.change(|scenario| scenario.trap("ncclAllReduce", None, Effect::Crash));
     let file = node.path("nccl.log");
     let ran = logged(
         &node,
@@ -137,6 +138,7 @@ fn nccl_debug_gives_the_log_even_of_a_crash() {
         ran.code == 1 && !ran.stderr.contains("NCCL INFO"),
         "{ran:?}"
     );
+    assert_eq!(ran.json()["runs"][0]["reason"], "crashed");
     assert_has(fs::read_to_string(file).unwrap(), "NCCL INFO Channel 00");
 }
 
